@@ -1,0 +1,18 @@
+"""Least-squares reinforcement learning in JAX."""
+
+from jaxlsrl import envs, features, planners
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.envs.running import collect, evaluate, rollout
+from jaxlsrl.fit import fit
+from jaxlsrl.models.gaussian import joint_gaussian
+from jaxlsrl.models.linear_action import linear_action_model
+from jaxlsrl.models.moments import Moments, merge
+from jaxlsrl.models.summary import summarize
+from jaxlsrl.numerics.sigma import sigma_points, unscented_transform
+from jaxlsrl.planners.fqi import fqi
+from jaxlsrl.planners.lam import lam_api
+from jaxlsrl.planners.lspi import lspi
+from jaxlsrl.planners.solution import Solution, Status
+from jaxlsrl.planners.sppi import sppi
+from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
+from jaxlsrl.policy import LinearPolicy, linear_policy

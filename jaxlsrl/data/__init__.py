@@ -1,0 +1,1 @@
+"""Logged transitions, and the sources they come from."""

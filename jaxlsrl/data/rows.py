@@ -1,0 +1,92 @@
+"""Rows made safe to compute with, and their features."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlsrl.data import faults
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features import base
+from jaxlsrl.features.base import FeatureMap
+
+
+class Rows(NamedTuple):
+    """The fields that planning needs, with nothing undefined left in them."""
+
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    continuing: Array  # neither terminal nor padding
+    weight: Array
+
+
+def where_rows(keep: Array, values: Array, other: Any) -> Array:
+    """`values` in the rows to `keep`, and `other` elsewhere."""
+    return jnp.where(keep.reshape(-1, *[1] * (values.ndim - 1)), values, other)
+
+
+def filler(data: Transitions) -> Array:
+    """A real observation, to stand in for ignored ones."""
+    return data.obs[jnp.argmax(data.weight > 0)]
+
+
+def clean(data: Transitions, stand_in: Array | None = None) -> Rows:
+    """Replaces ignored contents before any arithmetic, where a NaN would spoil the gradients."""
+    real = data.weight > 0
+    continuing = real & ~data.terminal
+    stand_in = filler(data) if stand_in is None else stand_in
+    return Rows(
+        where_rows(real, data.obs, stand_in),
+        jnp.where(real, data.action, 0),
+        jnp.where(real, data.reward, 0),
+        where_rows(continuing, data.next_obs, stand_in),
+        continuing,
+        jnp.where(real, data.weight, 0),
+    )
+
+
+def featurize(rows: Rows, features: FeatureMap) -> tuple[Array, Array]:
+    """φ(s) and φ(s') as (T, n) arrays, with φ(s') = 0 after a terminal."""
+    phi, next_phi = base.dense(features, rows.obs), base.dense(features, rows.next_obs)
+    dtype = jnp.result_type(phi, rows.reward)
+    return phi.astype(dtype), where_rows(rows.continuing, next_phi, 0).astype(dtype)
+
+
+def next_legal(data: Transitions) -> Array | None:
+    """The masks at the next states, with every action allowed where there is no next state."""
+    if data.next_legal is None:
+        return None
+    return where_rows((data.weight > 0) & ~data.terminal, data.next_legal, True)
+
+
+def is_valid(data: Transitions) -> Array:
+    """Whether no row has a fault. Rows made by a JAX transform have never been checked."""
+    return ~faults.bad_rows(data.fields, data.num_actions).any()
+
+
+def raise_cause(data: Transitions, features: FeatureMap) -> NoReturn:
+    """Explains why concrete rows gave no finite statistics."""
+    faults.raise_first_fault(data.fields, data.num_actions)
+    real = np.asarray(data.weight) > 0
+    require_finite_features(features, data.obs, real, "obs")
+    require_finite_features(features, data.next_obs, real & ~np.asarray(data.terminal), "next_obs")
+    raise ValueError("The features, rewards or weights overflow when squared. Rescale them.")
+
+
+def require_finite_features(features: FeatureMap, obs: Array, used: Any, name: str) -> None:
+    """Raises an error that names the first used row with a bad feature."""
+
+    def finite(row: Array) -> Array:
+        return jnp.isfinite(base.values_of(base.evaluate(features, row[None]))).all()
+
+    bad = used & ~np.asarray(jax.lax.map(finite, obs, batch_size=4096))
+    if bad.any():
+        row = int(bad.argmax())
+        raise ValueError(
+            f"features are NaN or infinite for {name} in row {row}: {obs[row]}. Check that the "
+            "feature map covers this observation."
+        )

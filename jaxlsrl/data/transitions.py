@@ -1,0 +1,189 @@
+"""`Transitions`: logged rows as a pytree."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlsrl.checks import is_concrete, require_count
+from jaxlsrl.data import faults, ids
+from jaxlsrl.data.space import Space
+
+_COLUMNS = ("action", "reward", "terminal", "weight", "episode", "start", "next_action")
+_MASKS = ("legal", "next_legal")
+ROW_FIELDS = ("obs", "next_obs", *_COLUMNS, *_MASKS)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+@dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
+class Transitions:
+    """T logged rows, from NumPy or JAX arrays. Bad rows raise, or under a trace give NaN results.
+
+    Attributes:
+        obs, next_obs: (T, ...) numbers, or (T,) state ids: integers of any size, or strings.
+        action: (T,) indices below `num_actions`.
+        reward: (T,).
+        terminal: (T,) true endings, never time limits. Their `next_obs` is ignored.
+        weight: (T,) how many times each row counts. 0 is padding, whose contents never matter.
+        episode: (T,) which episode each row is from. An episode's rows are in time order.
+        start: (T,) the rows that begin an episode; by default the first row of each.
+        next_action: (T,) the action taken at `next_obs`.
+        legal, next_legal: (T, num_actions) the actions allowed at `obs` and at `next_obs`.
+        labels: the user's name for each action index.
+        report: what a reader such as `from_table` kept and dropped; None after a JAX transform.
+
+    >>> Transitions([0.0, 1.0], [0, 1], [0.0, 1.0], [1.0, 2.0], [False, True], num_actions=2)
+    Transitions(2 rows, 1 terminal, obs_shape=(), num_actions=2)
+    """
+
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    terminal: Array
+    num_actions: int
+    weight: Array
+    episode: Array | None
+    start: Array | None
+    next_action: Array | None
+    legal: Array | None
+    next_legal: Array | None
+    labels: tuple[Hashable, ...] | None
+    report: Any
+
+    def __init__(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminal: Any = None,
+        *,
+        num_actions: int,
+        weight: Any = None,
+        episode: Any = None,
+        start: Any = None,
+        next_action: Any = None,
+        legal: Any = None,
+        next_legal: Any = None,
+        labels: Sequence[Hashable] | None = None,
+        report: Any = None,
+    ) -> None:
+        require_count(num_actions=num_actions)
+        if labels is not None:
+            labels = tuple(x.item() if isinstance(x, np.generic) else x for x in labels)
+            if not len(set(labels)) == len(labels) == num_actions:
+                raise ValueError(f"labels must be {num_actions} distinct values, not {labels}.")
+        values = (obs, next_obs, action, reward, terminal, weight, episode, start, next_action)
+        fields = dict(zip(ROW_FIELDS, (*values, legal, next_legal), strict=True))
+        vars(self).update(_checked(fields, num_actions))
+        vars(self).update(num_actions=int(num_actions), labels=labels, report=report)
+
+    def replace(self, **changes: Any) -> "Transitions":
+        """A checked copy with some fields changed, such as `weight`."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ROW_FIELDS}
+
+    @property
+    def space(self) -> Space:
+        if self.weight.ndim != 1:
+            raise ValueError("These Transitions are a batch of logs; map over it with jax.vmap.")
+        shape = self.obs.shape[1:]
+        return Space(shape, self.labels, ids.is_encoded(self.obs, shape), self.legal is not None)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __repr__(self) -> str:
+        shape = getattr(self.weight, "shape", None)
+        if not isinstance(self.weight, Array) or self.weight.ndim != 1 or not is_concrete(self):
+            return f"Transitions(shape={shape}, num_actions={self.num_actions})"
+        real = np.asarray(self.weight) > 0
+        padding = "" if real.all() else f" and {(~real).sum():,} of padding"
+        return (
+            f"Transitions({real.sum():,} rows{padding}, {np.asarray(self.terminal)[real].sum():,} "
+            f"terminal, obs_shape={self.obs.shape[1:]}, num_actions={self.num_actions})"
+        )
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
+        children = [(jax.tree_util.GetAttrKey(name), x) for name, x in self.fields.items()]
+        return children, (self.num_actions, self.labels)
+
+    @classmethod
+    def tree_unflatten(cls, structure: Any, children: Any) -> "Transitions":
+        self = object.__new__(cls)  # JAX passes batches and placeholders, which cannot be checked
+        vars(self).update(zip(ROW_FIELDS, children, strict=True))
+        vars(self).update(num_actions=structure[0], labels=structure[1], report=None)
+        return self
+
+
+def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
+    """The fields as JAX arrays of their standard shapes and types."""
+    fields = {name: x if x is None or _is_traced(x) else ids.as_array(x) for name, x in fields.items()}
+    xp = np if is_concrete(fields) else jnp
+    fields = _shaped(xp, fields, num_actions)
+    fields["obs"], fields["next_obs"] = _observations(fields["obs"], fields["next_obs"])
+    if fields["episode"] is not None and is_concrete(fields["episode"]):
+        fields["episode"] = _episode_numbers(fields["episode"])
+    if xp is np:
+        faults.raise_first_fault(fields, num_actions)
+    else:  # The casts below would hide a fractional action, so the reward carries the fault.
+        fields["reward"] = jnp.where(faults.bad_rows(fields, num_actions), jnp.nan, fields["reward"])
+    integers = dict.fromkeys(("action", "next_action", "episode"), np.int32)
+    with np.errstate(invalid="ignore"):  # padding may hold NaN
+        for name, dtype in (integers | dict.fromkeys(("terminal", "start"), np.bool_)).items():
+            if fields[name] is not None:
+                fields[name] = fields[name].astype(dtype)
+    # Copied, since a CPU device may share the memory of an array that the user goes on to change.
+    return jax.device_put(fields, may_alias=False)
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def _shaped(xp: ModuleType, fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
+    if fields["obs"].ndim == 0 or len(fields["obs"]) == 0:
+        raise ValueError(f"There are no rows: obs has shape {fields['obs'].shape}.")
+    if (fields["legal"] is None) != (fields["next_legal"] is None):
+        raise ValueError("legal and next_legal must be given together.")
+    rows = len(fields["obs"])
+    allowed = {name: [(rows,), (rows, 1)] for name in _COLUMNS}
+    allowed |= {name: [(rows, num_actions)] for name in _MASKS} | {"next_obs": [fields["obs"].shape]}
+    for name, shapes in allowed.items():
+        if (value := fields[name]) is None:
+            continue
+        if value.shape not in shapes:
+            raise ValueError(f"{name} has shape {value.shape}, but obs calls for {shapes[0]}.")
+        if name not in ("episode", "next_obs") and value.dtype.kind not in "biufV":
+            raise ValueError(f"{name} must hold numbers; lsrl.from_table reads labels and text.")
+        fields[name] = value.reshape(shapes[0]) != 0 if name in _MASKS else value.reshape(shapes[0])
+    fields["reward"] = ids.to_float(fields["reward"])
+    if fields["terminal"] is None:
+        fields["terminal"] = xp.zeros(rows, bool)
+    weight = fields["weight"]
+    fields["weight"] = xp.ones_like(fields["reward"]) if weight is None else ids.to_float(weight)
+    return fields
+
+
+def _observations(obs: Any, next_obs: Any) -> tuple[Any, Any]:
+    if is_concrete(obs, next_obs):
+        encoded = ids.needs_encoding(obs) or ids.needs_encoding(next_obs)
+        obs = ids.as_observations(obs, "obs", encoded=encoded)
+        next_obs = ids.as_observations(next_obs, "next_obs", encoded=encoded)
+    dtype = jnp.result_type(obs, next_obs)
+    return obs.astype(dtype, copy=False), next_obs.astype(dtype, copy=False)
+
+
+def _episode_numbers(episode: np.ndarray) -> np.ndarray:
+    if episode.dtype.kind in "iu" and not ids.needs_encoding(episode):
+        return episode
+    return np.unique(episode, return_inverse=True)[1]

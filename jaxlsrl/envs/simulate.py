@@ -1,0 +1,144 @@
+"""Running a policy in a JAX environment."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.envs.base import Environment
+from jaxlsrl.numerics.precision import as_floating, full_precision
+from jaxlsrl.numerics.transforms import any_in_batch, with_derivative
+from jaxlsrl.policy import Policy, draw
+
+
+class Evaluation(NamedTuple):
+    """One entry an episode. A policy with NaN weights gets NaN returns and lengths of −1."""
+
+    returns: Array
+    lengths: Array
+
+
+class Step(NamedTuple):
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    terminal: Array
+    legal: Array | None
+    next_legal: Array | None
+
+
+def first_state(key: Array, env: Environment, start: Any) -> Any:
+    if start is None:
+        return env.reset(key)
+    if callable(start):
+        return start(key)
+    like = jax.eval_shape(env.reset, key)
+    if isinstance(like, jax.ShapeDtypeStruct):
+        return jnp.asarray(start, like.dtype).reshape(like.shape)
+    return start
+
+
+def advance(keys: Array, env: Environment, policy: Policy | None, state: Any) -> tuple[Any, Step]:
+    """One step, with one key for the policy and one for the environment."""
+    obs, legal = env.observe(state), env.legal(state)
+    if policy is not None:
+        masks: dict[str, Any] = {} if legal is None else {"legal": legal}
+        action = policy.sample(keys[0], obs, **masks)
+    elif legal is None:
+        action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
+    else:
+        action = draw(keys[0], legal / legal.sum())
+    after, reward, terminal = env.step(keys[1], state, action)
+    reward = jnp.where(action < 0, jnp.nan, as_floating(reward))
+    terminal = jnp.asarray(terminal, bool)
+    return after, Step(obs, action, reward, env.observe(after), terminal, legal, env.legal(after))
+
+
+def select(condition: Array, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), chosen, other)
+
+
+@partial(jax.jit, static_argnames=("steps", "horizon"))
+@full_precision
+def record(
+    key: Array,
+    env: Environment,
+    policy: Policy | None,
+    start: Any,
+    episodes: Any,
+    *,
+    steps: int,
+    horizon: int | None,
+) -> tuple[Transitions, Array]:
+    """`steps` rows, and how many episodes ended in them. Rows after `episodes` are padding."""
+
+    def draw_for(key: Array) -> tuple[Array, Any]:
+        keys = jax.random.split(key, 3)
+        return keys[:2], first_state(keys[2], env, start)
+
+    def turn(carry: tuple[Any, Array], drawn: tuple[Array, Any]) -> tuple[Any, Any]:
+        (state, time), (keys, fresh) = carry, drawn
+        state, step = advance(keys, env, policy, select(time == 0, fresh, state))
+        over = step.terminal | env.truncated(state) | (time + 1 == (horizon or steps + 1))
+        return (state, jnp.where(over, 0, time + 1)), (step, time == 0, over)
+
+    keys, fresh = jax.vmap(draw_for)(jax.random.split(key, steps))
+    initial = (jax.tree.map(lambda x: x[0], fresh), jnp.int32(0))
+    _, (rows, first, over) = lax.scan(turn, initial, (keys, fresh))
+    episode = jnp.cumsum(first, dtype=jnp.int32) - 1
+    weight = None if episodes is None else (episode < episodes).astype(rows.reward.dtype)
+    fields: dict[str, Any] = dict(rows._asdict(), weight=weight, episode=episode, start=first)
+    return Transitions(**fields, num_actions=env.num_actions), over.sum()
+
+
+class _Episode(NamedTuple):
+    state: Any
+    running: Array
+    total: Array
+    length: Array
+
+
+@partial(jax.jit, static_argnames=("episodes", "horizon"))
+@full_precision
+def score(
+    key: Array,
+    env: Environment,
+    policy: Policy | None,
+    start: Any,
+    discount: Any,
+    *,
+    episodes: int,
+    horizon: int,
+) -> Evaluation:
+    """Runs episodes side by side, and stops when all of them have ended."""
+    stopping, fixed = (partial(_episode, horizon, early) for early in (True, False))
+    run = jax.vmap(with_derivative(stopping, fixed), (0, None, None, None, None))
+    return run(jax.random.split(key, episodes), env, policy, start, discount)
+
+
+def _episode(
+    horizon: int, early: bool, key: Array, env: Environment, policy: Any, start: Any, discount: Any
+) -> Evaluation:
+    def turn(time: Array, episode: _Episode) -> _Episode:
+        keys = jnp.stack([jax.random.fold_in(key, 2 * time + i) for i in (1, 2)])
+        state, step = advance(keys, env, policy, episode.state)
+        total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
+        running = ~(step.terminal | env.truncated(state) | (step.action < 0))
+        after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
+        return select(episode.running, after, episode)
+
+    state = first_state(jax.random.fold_in(key, 0), env, start)
+    episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0))
+    if early:
+        _, episode = lax.while_loop(
+            lambda carry: (carry[0] < horizon) & any_in_batch(carry[1].running),
+            lambda carry: (carry[0] + 1, turn(*carry)),
+            (jnp.int32(0), episode),
+        )
+    else:  # reverse mode needs a fixed number of steps
+        episode = lax.fori_loop(0, horizon, lambda t, x: turn(jnp.int32(t), x), episode)
+    return Evaluation(episode.total, episode.length)

@@ -1,0 +1,161 @@
+"""Feature maps for continuous observations."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlsrl.checks import is_concrete, require_count
+from jaxlsrl.features.base import flat_observation
+from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
+from jaxlsrl.numerics.precision import as_floating
+from jaxlsrl.pytree import pytree, static
+
+# Up to this many dimensions, a sum written out term by term fuses into one fast loop.
+_UNROLLED_DIMENSIONS = 16
+
+
+@pytree
+class RBF:
+    """See `rbf`."""
+
+    centers: Array
+    width: Array
+    period: Array | None
+    constant: bool = static()
+
+    def __call__(self, obs: Array) -> Array:
+        obs = flat_observation(obs, self.centers.shape[1], "rbf")
+        # The constant is a Gaussian of infinite width, which spares a slow concatenation.
+        first = ((int(self.constant), 0), (0, 0))
+        centers = jnp.pad(self.centers, first).T
+        sharpness = jnp.pad(jnp.broadcast_to(1 / self.width, self.centers.shape), first).T
+
+        def squared_distance(i: Any) -> Array:
+            offset = obs[i] - centers[i]
+            if self.period is not None:
+                period = self.period[i]
+                offset -= period * jnp.round(offset / jnp.where(period > 0, period, 1))
+            return (offset * sharpness[i]) ** 2
+
+        if len(obs) <= _UNROLLED_DIMENSIONS:
+            return jnp.exp(-0.5 * sum(squared_distance(i) for i in range(len(obs))))
+        return jnp.exp(-0.5 * jax.vmap(squared_distance)(jnp.arange(len(obs))).sum(axis=0))
+
+
+def rbf(centers: Any, width: Any = 1.0, *, period: Any = None, constant: bool = True) -> RBF:
+    """A constant, then exp(−‖(obs − center) / width‖² / 2) for each center.
+
+    Args:
+        centers: (K, d), or (K,) for scalar observations.
+        width: one number, one a dimension (d,), or one a center (K, 1) or (K, d).
+        period: for each dimension, the length after which it wraps around, or 0 if it does not.
+        constant: whether to begin with a 1.
+
+    >>> [round(float(x), 3) for x in rbf([0.0, 1.0])(1.0)]
+    [1.0, 0.607, 1.0]
+    """
+    centers, width = _parameter(centers), _width(width)
+    centers = centers.reshape(len(centers), -1)
+    count, dimensions = centers.shape
+    if width.shape not in [(), (1,), (dimensions,), (count, 1), (count, dimensions)]:
+        raise ValueError(f"width of shape {width.shape} does not fit centers {centers.shape}.")
+    if period is not None:
+        period = jnp.broadcast_to(_parameter(period), (dimensions,))
+        period = jnp.where(jnp.isinf(period), 0, period)
+    return RBF(centers, width, period, constant)
+
+
+def grid(*axes: ArrayLike) -> np.ndarray:
+    """Every combination of the values along each axis, as (K, d) centers for `rbf`."""
+    return np.stack(np.meshgrid(*map(np.asarray, axes), indexing="ij"), -1).reshape(-1, len(axes))
+
+
+@pytree
+class Polynomial:
+    """See `polynomial`."""
+
+    degree: int = static()
+
+    def __call__(self, obs: Array) -> Array:
+        variables = jnp.append(1, as_floating(obs))
+        terms = itertools.combinations_with_replacement(range(len(variables)), self.degree)
+        return variables[np.array(_limited(terms, "polynomial"), int)].prod(axis=1)
+
+
+def polynomial(degree: int) -> Polynomial:
+    """Every monomial of the observation's entries up to `degree`, the lowest first.
+
+    >>> polynomial(2)(jnp.array([2.0, 3.0])).tolist()
+    [1.0, 2.0, 3.0, 4.0, 6.0, 9.0]
+    """
+    if degree < 0:
+        raise ValueError(f"degree must be at least 0, but is {degree}.")
+    return Polynomial(degree)
+
+
+@pytree
+class Cosines:
+    """cos(frequencies · (obs − origin) / width + phases); see `fourier` and `random_fourier`."""
+
+    frequencies: Array
+    phases: Array
+    origin: Array
+    width: Array
+
+    def __call__(self, obs: Array) -> Array:
+        obs = flat_observation(obs, self.frequencies.shape[1], "the Fourier map")
+        return jnp.cos(self.frequencies @ ((obs - self.origin) / self.width) + self.phases)
+
+
+def fourier(order: int, low: Any, high: Any) -> Cosines:
+    """cos(π c · x) for each c in {0, …, order}ᵈ, where x is the observation scaled to [0, 1]."""
+    require_count(order=order)
+    low, high = jnp.broadcast_arrays(jnp.atleast_1d(_parameter(low)), _parameter(high))
+    terms = _limited(itertools.product(range(order + 1), repeat=len(low)), "fourier")
+    frequencies = jnp.pi * jnp.array(terms, low.dtype)
+    return Cosines(frequencies, jnp.zeros(len(terms), low.dtype), low, _width(high - low))
+
+
+def random_fourier(
+    key: Array, obs_size: int, count: int, width: Any = 1.0, *, constant: bool = True
+) -> Cosines:
+    """A constant, then `count` random cosines that mimic Gaussians of `width` everywhere."""
+    require_count(obs_size=obs_size, count=count)
+    frequency_key, phase_key = jax.random.split(key)
+    # Drawn in float32, so that a key gives the same map in either precision.
+    frequencies = jax.random.normal(frequency_key, (count, obs_size), jnp.float32)
+    phases = jax.random.uniform(phase_key, (count,), jnp.float32, maxval=2 * np.pi)
+    return Cosines(
+        jnp.pad(frequencies, ((int(constant), 0), (0, 0))),
+        jnp.pad(phases, (int(constant), 0)),
+        jnp.zeros(obs_size, jnp.float32),
+        _width(width),
+    )
+
+
+def _parameter(value: Any) -> Array:
+    if not is_concrete(value):
+        return as_floating(value)
+    value = np.asarray(value)  # casting in NumPy spares a compilation
+    return jax.device_put(value if value.dtype == np.float32 else value.astype(float))
+
+
+def _width(width: Any) -> Array:
+    if is_concrete(width) and not np.all(np.asarray(width) > 0):
+        raise ValueError(f"width must be above 0, but is {width}.")
+    return _parameter(width)
+
+
+def _limited(terms: Any, name: str) -> list[Any]:
+    kept = list(itertools.islice(terms, MAX_DENSE_UNKNOWNS + 1))
+    if len(kept) > MAX_DENSE_UNKNOWNS:
+        raise ValueError(
+            f"{name} would have over {MAX_DENSE_UNKNOWNS:,} features. Lower its order, or use "
+            "random_fourier."
+        )
+    return kept

@@ -1,0 +1,1 @@
+"""Moments, and the models that are views of them."""

@@ -1,0 +1,129 @@
+"""`Moments`: the one sufficient statistic."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag, solve_triangular
+
+from jaxlsrl.checks import is_concrete
+from jaxlsrl.data.space import Space
+from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.numerics import whitening
+from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.transforms import compiled
+from jaxlsrl.pytree import pytree, static
+
+
+@pytree
+class Moments:
+    """Each action's weighted sum of z zᵀ over its rows, for z = [1, x, r, y].
+
+    x = φ(s) W and y = φ(s') W are the features in the basis of the whitener W, with y = 0 after a
+    terminal. Two `Moments` have different bases, so combine them with `merge`, never by adding
+    their leaves. Invalid rows under a trace leave NaN in `sums`.
+    """
+
+    sums: Array  # (A, 2n + 2, 2n + 2)
+    whitener: Array  # (n, n)
+    one_hot: Array  # no feature was negative, and no observation had two non-zero ones
+    features: FeatureMap
+    space: Space = static()
+
+    @property
+    def num_actions(self) -> int:
+        return self.sums.shape[-3]
+
+    @property
+    def num_features(self) -> int:
+        return self.whitener.shape[-1]
+
+    @property
+    def counts(self) -> Array:
+        """The total weight of each action's rows."""
+        return self.sums[..., 0, 0]
+
+    @property
+    def valid(self) -> Array:
+        return jnp.isfinite(self.sums).all() & (self.counts.sum() > 0)
+
+    def mean(self, left: str, right: str) -> Array:
+        """One block of `sums` over the total weight, (A, p, q). A side is "1", "x", "r" or "y"."""
+        n = self.num_features
+        part = {"1": (0, 1), "x": (1, n + 1), "r": (n + 1, n + 2), "y": (n + 2, 2 * n + 2)}
+        block = self.sums[:, slice(*part[left]), slice(*part[right])]
+        return block / positive_or_one(self.counts.sum())
+
+    def pooled(self) -> Array:
+        """G, the second moment of x and y together."""
+        return (self.mean("x", "x") + self.mean("y", "y")).sum(axis=0) / 2
+
+    def mean_squares(self) -> Array:
+        """The diagonal of G in the user's coordinates."""
+        root = whitening.invert(self.whitener)
+        return jnp.maximum((root * (self.pooled() @ root)).sum(axis=0), 0)
+
+    @full_precision
+    def unwhiten(self, weights: Array) -> Array:
+        """Weights (..., n) on x, as weights on φ(s)."""
+        return weights @ self.whitener.T
+
+    def whiten(self, weights: Array) -> Array:
+        """Weights (k, n) on φ(s), as weights on x."""
+        return solve_triangular(self.whitener, weights.T.astype(self.whitener.dtype)).T
+
+    def __repr__(self) -> str:
+        known = isinstance(self.sums, Array) and is_concrete(self.sums)
+        rows = f"counts={np.asarray(self.sums)[..., 0, 0]}, " if known else ""
+        return f"Moments({rows}sums of shape {getattr(self.sums, 'shape', None)})"
+
+
+def rebase(moments: Moments, whitener: Array) -> Moments:
+    """The same moments in the basis of another whitener."""
+    change = solve_triangular(moments.whitener, whitener.astype(moments.whitener.dtype))
+    one = jnp.ones((1, 1), change.dtype)
+    change = block_diag(one, change, one, change)
+    return dataclasses.replace(moments, sums=change.T @ moments.sums @ change, whitener=whitener)
+
+
+def pooled_whitener(*parts: Moments) -> Array:
+    """The whitener of all the parts' rows together."""
+    total = positive_or_one(jnp.stack([part.counts.sum() for part in parts]).sum())
+    factors, squares = [], []
+    for part in jax.lax.stop_gradient(parts):
+        share, mean_squares = part.counts.sum() / total, part.mean_squares()
+        # An unused feature's place in the whitener is a placeholder, not a size.
+        factors.append(jnp.sqrt(share) * whitening.invert(part.whitener) * (mean_squares > 0))
+        squares.append(share * mean_squares)
+    one_hot = jnp.stack([part.one_hot for part in parts]).all()
+    return whitening.whitener(jnp.vstack(factors), jnp.sqrt(sum(squares)), one_hot)
+
+
+def merge(a: Moments, b: Moments) -> Moments:
+    """The moments of both sets of rows, which must share their feature map and actions."""
+    require_compatible(a, b)
+    return _merge(a, b)
+
+
+def require_compatible(a: Moments, b: Moments) -> None:
+    if a.space != b.space or a.sums.shape != b.sums.shape:
+        raise ValueError(
+            f"These Moments do not match: {a.num_actions} actions, {a.num_features} features and "
+            f"{a.space}, against {b.num_actions}, {b.num_features} and {b.space}."
+        )
+    (first, structure), (second, other) = map(jax.tree.flatten, (a.features, b.features))
+    if structure != other or (
+        is_concrete(first, second) and not all(map(np.array_equal, first, second))
+    ):
+        raise ValueError("These Moments were made with different feature maps.")
+
+
+@compiled
+def _merge(a: Moments, b: Moments) -> Moments:
+    whitener = pooled_whitener(a, b)
+    sums = rebase(a, whitener).sums + rebase(b, whitener).sums
+    for first, second in zip(*map(jax.tree.leaves, (a.features, b.features)), strict=True):
+        sums *= jnp.where(jnp.array_equal(first, second), 1, jnp.nan)
+    return Moments(sums, whitener, a.one_hot & b.one_hot, a.features, a.space)

@@ -1,0 +1,55 @@
+"""What is added to each action's H = E[x xᵀ] before it is inverted."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsrl.models.moments import Moments
+from jaxlsrl.numerics.linear import selective_ridge
+from jaxlsrl.numerics.precision import positive_or_one
+
+
+def unit_ridge(moments: Moments) -> Array:
+    """The identity on sums in the user's coordinates, as it looks on whitened means."""
+    return moments.whitener.T @ moments.whitener / positive_or_one(moments.counts.sum())
+
+
+def default_prior(moments: Moments, strength: float = 1e-2) -> Array:
+    """P = strength · G + 1e-8 diag G: the least second moment that counts as evidence.
+
+    It scales with the features, so a change of units changes nothing. The diagonal term hides the
+    directions that float32 cannot resolve, in both precisions alike.
+    """
+    scaled = jnp.sqrt(positive_or_one(moments.mean_squares()))[:, None] * moments.whitener
+    return strength * moments.pooled() + 1e-8 * scaled.T @ scaled
+
+
+def default_ridge(gram: Array, prior: Array, one_hot: Array) -> Array:
+    """Fills in only the directions that the blocks of `gram` leave undetermined."""
+    identity = jnp.eye(gram.shape[-1], dtype=gram.dtype)
+    # With one-hot features those are known exactly: the states without rows.
+    return jnp.where(one_hot, identity * (gram == 0), selective_ridge(gram, prior))
+
+
+def action_priors(moments: Moments) -> Array:
+    """Each action's share of the default prior. An absent action takes all of it."""
+    return positive_or_one(moments.mean("1", "1")) * default_prior(moments)
+
+
+def regularized_gram(moments: Moments, ridge: Array | None) -> Array:
+    """Each action's H with the given or the default ridge, (A, n, n)."""
+    gram = moments.mean("x", "x")
+    if ridge is None:
+        return gram + default_ridge(gram, action_priors(moments), moments.one_hot)
+    # An absent action gets weights of 0, even when the ridge is 0.
+    absent = (moments.counts == 0)[:, None, None] * jnp.eye(moments.num_features, dtype=gram.dtype)
+    return gram + ridge * unit_ridge(moments) + absent
+
+
+def tried_features(moments: Moments, ridge: Array | None) -> Array:
+    """(A, n): whether the log supports choosing the action where the feature is non-zero.
+
+    That is every action that occurs; but on one-hot features under the default ridge, only those
+    taken in the state.
+    """
+    visited = jnp.diagonal(moments.mean("x", "x"), axis1=1, axis2=2) > 0
+    return jnp.where(moments.one_hot & (ridge is None), visited, moments.counts[:, None] > 0)

@@ -1,0 +1,1 @@
+"""Linear algebra and JAX transforms, with no knowledge of reinforcement learning."""

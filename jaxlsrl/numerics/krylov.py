@@ -1,0 +1,69 @@
+"""Linear systems that are only ever applied, never stored."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.sparse.linalg import gmres
+
+from jaxlsrl.numerics.precision import positive_or_one
+
+Operator = Callable[[Array], Array]
+
+_MAX_RESTARTS = 200
+_PATIENCE = 3  # restarts without progress, after which rounding is all that is left
+
+
+def solve_iteratively(
+    apply: Operator,
+    rhs: Array,
+    preconditioners: tuple[Operator, Operator],
+    guess: Array | None,
+    restart: int,
+) -> Array:
+    """Solves `apply(x) = rhs` by preconditioned GMRES, or gives NaN if that stalls far short.
+
+    `preconditioners` approximate the inverses of the matrix and of its transpose. The matrices of
+    LSTD are not symmetric, which rules out conjugate gradients.
+    """
+    forward, backward = preconditioners
+    guess = None if guess is None else lax.stop_gradient(guess)
+    return lax.custom_linear_solve(
+        apply,
+        rhs,
+        solve=lambda matvec, b: _restarted(matvec, b, forward, guess, restart),
+        transpose_solve=lambda vecmat, b: _restarted(vecmat, b, backward, None, restart),
+    )
+
+
+def _restarted(
+    apply: Operator, rhs: Array, precondition: Operator, guess: Array | None, restart: int
+) -> Array:
+    eps = jnp.finfo(rhs.dtype).eps
+
+    def assess(x: Array) -> tuple[Array, Array]:
+        residual = precondition(rhs - apply(x))
+        return residual, jnp.linalg.norm(residual)
+
+    def cycle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, residual, size, stalls, count = carry
+        # JAX's thresholds are absolute, so each cycle solves for a correction of unit size.
+        correction, _ = gmres(
+            lambda v: precondition(apply(v)),
+            residual / size,
+            tol=jnp.maximum(eps**0.5, 4 * eps * jnp.linalg.norm(x) / size),
+            restart=restart,
+            maxiter=1,
+            solve_method="incremental",
+        )
+        x += size * correction
+        residual, new_size = assess(x)
+        return x, residual, new_size, jnp.where(new_size < 0.98 * size, 0, stalls + 1), count + 1
+
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        x, _, size, stalls, count = carry
+        return (size > 16 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
+
+    x = jnp.zeros_like(rhs) if guess is None else guess
+    x, _, size, _, _ = lax.while_loop(unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0)))
+    return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)

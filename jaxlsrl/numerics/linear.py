@@ -1,0 +1,105 @@
+"""The one linear solve, and the ridge that makes any system solvable."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlsrl.numerics.transforms import one_at_a_time
+from jaxlsrl.pytree import pytree
+
+# Dense systems past this many unknowns are refused: a fit holds several matrices of this order,
+# each 400 MB in float32, and solves one in every iteration.
+MAX_DENSE_UNKNOWNS = 10_000
+
+_lu_solve = one_at_a_time(lambda matrix, rhs: jnp.linalg.solve(matrix, rhs))
+
+
+def solve(matrix: Array, rhs: Array) -> Array:
+    """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`."""
+    fixed = lax.stop_gradient(matrix)
+    return lax.custom_linear_solve(
+        lambda x: matrix @ x,
+        rhs,
+        solve=lambda _, b: _lu_solve(fixed, b),
+        transpose_solve=lambda _, b: _lu_solve(fixed.T, b),
+    )
+
+
+def solve_blocks(matrices: Array, rhs: Array) -> Array:
+    """`solve` for each matrix along the leading axis."""
+    return jax.vmap(solve)(matrices, rhs)
+
+
+def block_diagonal(blocks: Array) -> Array:
+    """(B, k, k) blocks as one (B·k, B·k) matrix."""
+    count, k, _ = blocks.shape
+    on_diagonal = jnp.eye(count, dtype=bool)[:, None, :, None]
+    return jnp.where(on_diagonal, blocks[:, :, None, :], 0).reshape(count * k, count * k)
+
+
+def selective_ridge(gram: Array, prior: Array) -> Array:
+    """P ((H + P)⁻¹ P)⁴ for each block: P where H is empty, and nearly nothing where H ≫ P.
+
+    In a direction where H = h·P, it adds P / (1 + h)⁴.
+    """
+    shrink = solve_blocks(gram + prior, prior)
+    squared = shrink @ shrink
+    return squared.mT @ prior @ squared
+
+
+@pytree
+class DenseSystem:
+    """The equations `matrix @ x = rhs`."""
+
+    matrix: Array
+    rhs: Array
+
+    def error(self, x: Array) -> Array:
+        return self.matrix @ x - self.rhs
+
+    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        return solve(self.matrix, rhs)
+
+
+@pytree
+class BlockDiagonal:
+    """A positive definite matrix of (B, k, k) blocks, which is inverted once and applied often."""
+
+    blocks: Array
+    inverse: Array
+
+    @staticmethod
+    def of(blocks: Array) -> "BlockDiagonal":
+        identity = jnp.broadcast_to(jnp.eye(blocks.shape[-1], dtype=blocks.dtype), blocks.shape)
+        return BlockDiagonal(blocks, solve_blocks(blocks, identity))
+
+    def times(self, x: Array) -> Array:
+        return _blockwise(self.blocks, x)
+
+    def dual_norm(self, x: Array) -> Array:
+        """√(xᵀ M⁻¹ x)."""
+        return jnp.sqrt(jnp.abs(x @ _blockwise(self.inverse, x)))
+
+    def system(self, rhs: Array) -> "BlockSystem":
+        return BlockSystem(self, rhs)
+
+
+@pytree
+class BlockSystem:
+    """The equations `matrix @ x = rhs`, for a matrix whose inverse is at hand."""
+
+    matrix: BlockDiagonal
+    rhs: Array
+
+    def error(self, x: Array) -> Array:
+        return self.matrix.times(x) - self.rhs
+
+    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        if guess is None:
+            return _blockwise(self.matrix.inverse, rhs)
+        # As a correction, so that rounding in the inverse cannot shift a fixed point.
+        return guess + _blockwise(self.matrix.inverse, rhs - self.matrix.times(guess))
+
+
+def _blockwise(blocks: Array, x: Array) -> Array:
+    return jnp.einsum("bij,bj->bi", blocks, x.reshape(len(blocks), -1)).ravel()

@@ -1,0 +1,77 @@
+"""Sigma points and the unscented transform."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlsrl.numerics.precision import as_floating, full_precision
+
+
+class Gaussian(NamedTuple):
+    """A mean (d,) and a covariance (d, d)."""
+
+    mean: Array
+    covariance: Array
+
+
+class SigmaPoints(NamedTuple):
+    """Points (P, d), and weights (P,) that add up to 1."""
+
+    points: Array
+    weights: Array
+
+
+def covariance_root(gaussian: Gaussian, blocks: Sequence[int] | None = None) -> Array:
+    """The lower Cholesky factor of a covariance that may be singular.
+
+    The jitter just exceeds the rounding in a covariance that was formed from second moments. An
+    entry's share follows its own size and the mean size in its block of like quantities; `blocks`
+    gives their lengths, and by default each entry stands alone.
+    """
+    mean, covariance = gaussian
+    size = jnp.abs(jnp.diag(covariance)) + mean**2
+    typical = size
+    if blocks is not None:
+        parts = jax.lax.split(size, blocks)
+        typical = jnp.concatenate([jnp.full_like(part, part.mean()) for part in parts])
+    jitter = (1e-5 if size.dtype == jnp.float32 else 1e-13) * (size + typical)
+    jitter = jnp.where(jitter == 0, jnp.finfo(size.dtype).eps ** 2, jitter)
+    return jnp.linalg.cholesky(covariance + jnp.diag(jitter))
+
+
+def sigma_points(
+    mean: ArrayLike,
+    covariance: ArrayLike,
+    kappa: ArrayLike = 0.0,
+    *,
+    blocks: Sequence[int] | None = None,
+) -> SigmaPoints:
+    """The 2d + 1 points μ and μ ± √(d + κ) Lᵢ, where L is the covariance's Cholesky factor.
+
+    They have the given mean and covariance, which may be singular. κ must exceed −d.
+
+    >>> points, weights = sigma_points(jnp.zeros(1), jnp.eye(1), kappa=3.0)
+    >>> [round(float(x), 3) for x in points[:, 0]], weights.tolist()
+    ([0.0, 2.0, -2.0], [0.75, 0.125, 0.125])
+    """
+    mean, covariance = as_floating(mean), as_floating(covariance)
+    d = len(mean)
+    chex.assert_shape([mean, covariance], [(d,), (d, d)])
+    spread = jnp.asarray(d + kappa, mean.dtype)
+    offsets = jnp.sqrt(spread) * covariance_root(Gaussian(mean, covariance), blocks).T
+    weights = jnp.where(jnp.arange(2 * d + 1) == 0, spread - d, 0.5) / spread
+    return SigmaPoints(jnp.vstack([mean, mean + offsets, mean - offsets]), weights)
+
+
+@full_precision
+def unscented_transform(function: Callable[[Array], Array], sigma: SigmaPoints) -> Gaussian:
+    """The mean and covariance of `function` over the sigma points; exact if it is linear."""
+    images = jax.vmap(function)(sigma.points)
+    mean = sigma.weights @ images
+    centered = images - mean
+    return Gaussian(mean, (sigma.weights[:, None] * centered).T @ centered)

@@ -1,0 +1,142 @@
+"""Sums over many rows, taken one cache-sized tile at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlsrl.numerics.precision import compensated_add
+from jaxlsrl.numerics.transforms import with_derivative
+from jaxlsrl.pytree import pytree, static
+
+# Up to this many additions into one total, plain float32 sums lose too little to correct.
+_SHORT_SUM = 64
+
+# (a tile's rows, which of its slots hold a real row) -> that tile's terms, as a pytree
+TileFunction = Callable[[Any, Array], Any]
+
+
+@pytree
+class Tiling:
+    """Tile k holds the rows `order[first[k]:stop[k]]`, and adds to total number `group[k]`."""
+
+    order: Array | None  # None leaves the rows in place
+    first: Array
+    stop: Array
+    group: Array
+    count: Array  # the tiles from here on are empty
+    size: int = static()
+    num_groups: int = static()
+
+    def slots(self, k: Array) -> tuple[Array, Array]:
+        """The row in each slot of tile k, and whether the slot is filled."""
+        position = self.first[k] + jnp.arange(self.size, dtype=jnp.int32)
+        filled = position < self.stop[k]
+        position = jnp.where(filled, position, 0)
+        return position if self.order is None else self.order[position], filled
+
+
+def in_place(wanted: Array, size: int) -> Tiling:
+    """Tiles of neighbouring rows, which end at the last wanted row."""
+    rows = len(wanted)
+    first = jnp.arange(0, rows, size, dtype=jnp.int32)
+    end = jnp.max(jnp.where(wanted, jnp.arange(1, rows + 1, dtype=jnp.int32), 0))
+    stop, group = jnp.minimum(first + size, end), jnp.zeros_like(first)
+    return Tiling(None, first, stop, group, -(-end // size), size, 1)
+
+
+def by_group(group: Array, num_groups: int, size: int) -> Tiling:
+    """Tiles that each hold rows of one group. Rows of group `num_groups` are left out."""
+    order = _argsort(group, num_groups + 1)
+    members = jnp.zeros(num_groups, jnp.int32).at[group].add(1, mode="drop")
+    tiles = -(-members // size)
+    row_end, tile_end = jnp.cumsum(jnp.stack([members, tiles]), axis=1, dtype=jnp.int32)
+    k = jnp.arange(len(group) // size + num_groups, dtype=jnp.int32)
+    owner = jnp.sum(k[:, None] >= tile_end[:-1], axis=1, dtype=jnp.int32)
+    first = (row_end - members)[owner] + (k - (tile_end - tiles)[owner]) * size
+    return Tiling(order, first, row_end[owner], owner, tile_end[-1], size, num_groups)
+
+
+def _argsort(keys: Array, bound: int) -> Array:
+    rows = len(keys)
+    if rows * bound >= 2**31:
+        return jnp.argsort(keys).astype(jnp.int32)
+    # XLA sorts one integer array three times as fast as it sorts pairs.
+    packed = keys.astype(jnp.int32) * rows + jnp.arange(rows, dtype=jnp.int32)
+    return lax.rem(lax.sort(packed, is_stable=False), jnp.int32(rows))
+
+
+def _take(rows: Any, index: Array) -> Any:
+    return jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds"), rows)
+
+
+def _zeros(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+    def first_tile() -> Any:
+        index, filled = tiling.slots(jnp.array(0))
+        return function(_take(rows, index), filled)
+
+    terms = jax.eval_shape(first_tile)
+    return jax.tree.map(lambda x: jnp.zeros((tiling.num_groups, *x.shape), x.dtype), terms)
+
+
+def _add(totals: Any, group: Array, terms: Any) -> Any:
+    def add(total: Array, term: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(total, total[group] + term, group, 0)
+
+    return jax.tree.map(add, totals, terms)
+
+
+def _add_compensated(totals: Any, lost: Any, group: Array, terms: Any) -> tuple[Any, Any]:
+    def add(total: Array, dropped: Array, term: Array) -> tuple[Array, Array]:
+        updated, remainder = compensated_add(total[group], dropped[group], term)
+        return total.at[group].set(updated), dropped.at[group].set(remainder)
+
+    pairs = jax.tree.map(add, totals, lost, terms)
+    return jax.tree.transpose(jax.tree.structure(totals), None, pairs)
+
+
+def _sum_filled_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+    zeros = _zeros(function, rows, tiling)
+    long_sum = len(tiling.first) > _SHORT_SUM * tiling.num_groups
+
+    def add_tile(k: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        index, filled = tiling.slots(k)
+        terms = function(_take(rows, index), filled)
+        if long_sum:
+            return _add_compensated(*carry, tiling.group[k], terms)
+        return _add(carry[0], tiling.group[k], terms), None
+
+    return lax.fori_loop(0, tiling.count, add_tile, (zeros, zeros if long_sum else None))[0]
+
+
+def _sum_every_tile(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+    """The same sum with static shapes, which reverse mode needs.
+
+    Rows are gathered before the loop: inside it, each tile's cotangent would span every row.
+    """
+    index, filled = jax.vmap(tiling.slots)(jnp.arange(len(tiling.first)))
+
+    def add_tile(totals: Any, tile: tuple[Any, Array, Array]) -> tuple[Any, None]:
+        return _add(totals, tile[2], jax.checkpoint(function, prevent_cse=False)(*tile[:2])), None
+
+    tiles = (_take(rows, index), filled, tiling.group)
+    return lax.scan(add_tile, _zeros(function, rows, tiling), tiles)[0]
+
+
+def sum_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+    """Each group's sum of `function` over its tiles, on a leading axis.
+
+    `rows` is a pytree of arrays with one entry a row. `function` is a `Partial`, so that its own
+    arrays are differentiated too.
+    """
+    return with_derivative(_sum_filled_tiles, _sum_every_tile)(function, rows, tiling)
+
+
+def sum_rows(function: TileFunction, rows: Any, wanted: Array, width: int) -> Any:
+    """The sum of `function` over tiles that cover the wanted rows, each about `width` wide."""
+    size = max(2**19 // width, 512)
+    if len(wanted) <= 2 * size:
+        return function(rows, jnp.ones_like(wanted))
+    return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, in_place(wanted, size)))

@@ -1,0 +1,77 @@
+"""Wrappers that decide how a function behaves under jit, vmap and grad."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_derivatives import SymbolicZero
+
+from jaxlsrl.numerics.precision import full_precision
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def on_cpu() -> bool:
+    """Chooses between strategies that give the same results, so a wrong guess only costs time."""
+    return jax.default_backend() == "cpu"
+
+
+def jit(function: F) -> F:
+    """`jax.jit` in full precision. Structure travels in the static fields of pytree arguments."""
+    return cast(F, jax.jit(full_precision(function)))
+
+
+def perturbed_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp` that spends nothing on the arguments whose tangents are symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    moving = {
+        i: tangent
+        for i, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero)
+    }
+
+    def of_moving(values: dict[int, Any]) -> Any:
+        return function(*structure.unflatten(values.get(i, x) for i, x in enumerate(leaves)))
+
+    return jax.jvp(full_precision(of_moving), ({i: leaves[i] for i in moving},), (moving,))
+
+
+def with_derivative(fast: F, differentiable: Callable[..., Any]) -> F:
+    """Runs `fast`, except under differentiation, where its equal `differentiable` runs."""
+    function = jax.custom_jvp(fast)
+    function.defjvp(functools.partial(perturbed_jvp, differentiable), symbolic_zeros=True)
+    return cast(F, function)
+
+
+def one_at_a_time(function: F) -> F:
+    """On a CPU, makes `vmap` loop over the batch. The result has no reverse derivative.
+
+    One member's arrays stay in cache, its loops stop when it is done, and its conditionals stay
+    conditionals. It also avoids batched LAPACK calls, which can deadlock JAX 0.10 on two cores.
+    """
+    function = jit(function)  # traced once, though the batching rule calls it again
+    looped = sequential_vmap(function)
+
+    def wrapped(*args: Any) -> Any:
+        return looped(*args) if on_cpu() else function(*args)
+
+    return cast(F, wrapped)
+
+
+def compiled(function: F) -> F:
+    """Compiles a differentiable function of pytrees, with `one_at_a_time` batching."""
+    wrapped = with_derivative(one_at_a_time(function), function)
+    return cast(F, jit(functools.wraps(function)(lambda *args: wrapped(*args))))
+
+
+@custom_vmap
+def any_in_batch(flag: jax.Array) -> jax.Array:
+    """`flag`, or whether any is set under `vmap`: a branch on it stays a real branch."""
+    return flag
+
+
+@any_in_batch.def_vmap
+def _any_across(size: int, batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_in_batch(flags.any(axis=0)), False

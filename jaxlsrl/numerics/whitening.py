@@ -1,0 +1,47 @@
+"""A change of basis that makes vectors roughly orthonormal before they are multiplied.
+
+Normal equations square a condition number, which float32 cannot afford. A whitener W is upper
+triangular with a positive diagonal, so it leaves Cholesky sigma points unchanged. Results do not
+depend on it, so it is never differentiated.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxlsrl.numerics.precision import scramble
+
+# No direction is magnified beyond this share of its columns' size, or rounding would pass for data.
+_FLOOR = 1e-4
+
+
+def sketch(vectors: Array, index: Array) -> Array:
+    """Adds rows with random signs into a few buckets, which roughly keeps their second moment.
+
+    The signs follow `index`, so the sketches of disjoint rows can be added.
+    """
+    rows, n = vectors.shape
+    buckets = min(4 * n + 61, rows)
+    signed = jnp.where(scramble(index)[:, None] >> 31 == 1, vectors, -vectors)
+    return jnp.pad(signed, ((0, -rows % buckets), (0, 0))).reshape(-1, buckets, n).sum(axis=0)
+
+
+def whitener(factor: Array, size: Array, diagonal: Array | bool = False) -> Array:
+    """W such that `factor @ W` is about orthonormal.
+
+    Args:
+        factor: (k, n), any matrix with roughly the second moment to be whitened.
+        size: (n,), the exact root mean square of each column.
+        diagonal: only rescale, which suits orthogonal columns better than a sketch does.
+    """
+    factor, size = lax.stop_gradient((factor, size))
+    unit = jnp.where(size == 0, 1, size)
+    floor = jnp.where(diagonal | (size == 0), 1, _FLOOR).astype(size.dtype)
+    stacked = jnp.vstack([jnp.where(diagonal, 0, factor / unit), jnp.diag(floor)])
+    root = jnp.linalg.qr(stacked, mode="r")
+    return invert(root * jnp.sign(jnp.diag(root))[:, None]) / unit[:, None]
+
+
+def invert(triangle: Array) -> Array:
+    """The inverse of an upper triangular matrix."""
+    return solve_triangular(triangle, jnp.eye(len(triangle), dtype=triangle.dtype))

@@ -1,0 +1,130 @@
+"""Approximate policy iteration with linear action models (Yao & Szepesvári, 2012)."""
+
+from typing import Any, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlsrl.checks import as_float, in_range, require_in_range
+from jaxlsrl.data.rows import require_finite_features, where_rows
+from jaxlsrl.features import base
+from jaxlsrl.models import ridge as ridges
+from jaxlsrl.models.linear_action import whitened_model
+from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.support import Support, as_support
+from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
+from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.transforms import compiled, jit
+from jaxlsrl.planners import driver
+from jaxlsrl.planners.points import Points
+from jaxlsrl.planners.problem import (
+    Equations,
+    Problem,
+    State,
+    System,
+    dense_problem,
+    first_state,
+    step,
+)
+from jaxlsrl.planners.settings import Options, Settings, make_settings
+from jaxlsrl.planners.solution import Solution
+from jaxlsrl.pytree import pytree
+from jaxlsrl.rules import allowed_actions
+
+__all__ = ["init", "lam_api", "step"]
+
+
+def lam_api(
+    moments: Moments,
+    support: Any,
+    *,
+    discount: Any,
+    reward_ridge: Any = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """Policy iteration in a linear model of each action, from θ = 0.
+
+    The greedy action is taken on `support`: `Transitions`, whose weights and masks count, or an
+    array of observations. The solution also has `.theta` and `.value(obs)`. `ridge` is the paper's
+    λ₁, and `reward_ridge` its λ₂, by default the same. See `Options` for the other keywords.
+    """
+    states, settings = as_support(support, moments.space), make_settings(discount, **options)
+    require_in_range(reward_ridge=reward_ridge)
+    solution = _lam_api(moments, states, settings, as_float(reward_ridge))
+    return driver.checked(solution, settings, lambda: _raise_cause(moments, states))
+
+
+def init(
+    moments: Moments,
+    support: Any,
+    *,
+    discount: Any,
+    reward_ridge: Any = None,
+    **options: Unpack[Options],
+) -> tuple[Problem, State]:
+    """The arguments of the first `step`."""
+    states, settings = as_support(support, moments.space), make_settings(discount, **options)
+    problem = jit(_build)(moments, states, settings, reward_ridge)
+    return problem, first_state(problem)
+
+
+@pytree
+class StateValues(Equations):
+    """LSTD on the support, with the model's predictions: E[x xᵀ] θ = E[x V], V from Q(θ)."""
+
+    points: Points
+    gram: BlockDiagonal
+    lookahead: Array  # (A·n, n): γ Fᵀ for each action
+    rewards: Array  # (A·n,): f for each action
+
+    def zeros(self) -> Array:
+        return jnp.zeros_like(self.lookahead[0])
+
+    def weights(self, unknowns: Array) -> Array:
+        return (self.rewards + self.lookahead @ unknowns).reshape(-1, len(unknowns))
+
+    def error(self, unknowns: Array, values: Array) -> Array:
+        return self.gram.times(unknowns) - self.points.credit(values)
+
+    def norm(self, error: Array) -> Array:
+        return self.gram.dual_norm(error)
+
+    def system(self, sums: Array) -> System:
+        return DenseSystem(self.gram.blocks[0] - sums @ self.lookahead, sums @ self.rewards)
+
+
+@compiled
+def _lam_api(moments: Moments, support: Support, settings: Settings, reward_ridge: Any) -> Solution:
+    return driver.plan(_build(moments, support, settings, reward_ridge), state_values=True)
+
+
+def _build(moments: Moments, support: Support, settings: Settings, reward_ridge: Any) -> Problem:
+    settings = settings.cast(moments.sums.dtype)
+    tried = ridges.tried_features(moments, settings.ridge)
+    points = _points(moments, support, tried)
+    gram = (points.weight[:, None] * points.ahead).T @ points.ahead
+    # The paper has no ridge here, so beside an explicit one this only averts a singular matrix.
+    prior = ridges.default_prior(moments, 1e-2 if settings.ridge is None else 1e-4)
+    diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
+    blocks = gram + ridges.default_ridge(gram[None], prior[None], diagonal)
+    dynamics, rewards = whitened_model(moments, settings.ridge, reward_ridge)
+    lookahead = settings.solvable_discount * dynamics.reshape(-1, moments.num_features)
+    equations = StateValues(points, BlockDiagonal.of(blocks), lookahead, rewards.ravel())
+    valid = jnp.isfinite(gram).all() & (support.weight >= 0).all() & (support.weight > 0).any()
+    return dense_problem(equations, settings, moments, tried, valid & in_range(ridge=reward_ridge))
+
+
+def _points(moments: Moments, support: Support, tried: Array) -> Points:
+    real, dtype = support.weight > 0, moments.sums.dtype
+    obs = where_rows(real, support.obs, support.obs[jnp.argmax(real)])
+    x = base.dense(moments.features, obs).astype(dtype) @ moments.whitener
+    weight = jnp.where(real, support.weight, 0).astype(dtype)
+    legal = None if support.legal is None else where_rows(real, support.legal, True)
+    return Points(None, x, weight / positive_or_one(weight.sum()), allowed_actions(x, tried, legal))
+
+
+def _raise_cause(moments: Moments, support: Support) -> None:
+    driver.require_valid_moments(moments)
+    require_finite_features(moments.features, support.obs, np.asarray(support.weight) > 0, "support")
+    raise ValueError("support needs finite weights that are not negative, and not all 0.")

@@ -1,0 +1,78 @@
+"""Least-squares policy iteration (Lagoudakis & Parr, 2003)."""
+
+from typing import Any, Unpack
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsrl.data import rows as row_tools
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features import base
+from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.models.summary import moments_of
+from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.transforms import compiled, jit
+from jaxlsrl.planners import driver, sparse
+from jaxlsrl.planners.action_values import action_values, regression
+from jaxlsrl.planners.points import Points
+from jaxlsrl.planners.problem import Problem, State, dense_problem, first_state, step
+from jaxlsrl.planners.settings import Options, Settings, make_settings
+from jaxlsrl.planners.solution import Solution
+from jaxlsrl.rules import allowed_actions
+
+__all__ = ["init", "lspi", "step"]
+
+
+def lspi(
+    data: Transitions,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    shared: Any = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """Policy iteration that takes the greedy action at every logged next state, from Q = 0.
+
+    Large sparse feature maps are solved matrix-free. `shared`, of shape (A, m, n), gives the
+    state-action features shared[a] @ φ in place of one copy of φ an action. See `Options` for
+    the other keywords.
+    """
+    features, settings = base.as_feature_map(features), make_settings(discount, **options)
+    solution = _lspi(data, features, settings, shared)
+    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
+
+
+def init(
+    data: Transitions,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    shared: Any = None,
+    **options: Unpack[Options],
+) -> tuple[Problem, State]:
+    """The arguments of the first `step`."""
+    settings = make_settings(discount, **options)
+    problem = jit(build)(data, base.as_feature_map(features), settings, shared)
+    return problem, first_state(problem)
+
+
+@compiled
+def _lspi(data: Transitions, features: FeatureMap, settings: Settings, shared: Any) -> Solution:
+    return driver.plan(build(data, features, settings, shared))
+
+
+def build(
+    data: Transitions, features: FeatureMap, settings: Settings, shared: Array | None = None
+) -> Problem:
+    """The problem whose points are the logged rows."""
+    if shared is None and sparse.suits(data, features):
+        return sparse.build(data, features, settings)
+    moments = moments_of(data, features)
+    settings = settings.cast(moments.sums.dtype)
+    fitted = regression(moments, settings.ridge, shared)
+    rows = row_tools.clean(data)
+    x, y = (phi @ moments.whitener for phi in row_tools.featurize(rows, features))
+    weight = jnp.where(rows.continuing, rows.weight, 0) / positive_or_one(moments.counts.sum())
+    allowed = allowed_actions(y, fitted.tried, row_tools.next_legal(data))
+    points = Points(x, y, weight.astype(x.dtype), allowed, rows.action)
+    return dense_problem(action_values(points, fitted, settings), settings, moments, fitted.tried)

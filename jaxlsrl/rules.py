@@ -1,0 +1,71 @@
+"""From action values to a choice: greedy, ε-greedy and Boltzmann. Actions are the last axis."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsrl.checks import as_float, require_in_range
+from jaxlsrl.features import base
+from jaxlsrl.features.base import Sparse
+from jaxlsrl.numerics.precision import rounding
+from jaxlsrl.pytree import pytree
+
+
+def greedy(q: Array, allowed: Array | bool = True) -> Array:
+    """The best allowed action. Ties within rounding go to the lowest, or they would flip forever."""
+    q = jnp.where(allowed, q, -jnp.inf)
+    best = q.max(axis=-1, keepdims=True)
+    near_best = q >= best - rounding(q.dtype) * jnp.abs(best)
+    count = q.shape[-1]
+    return jnp.where(near_best, jnp.arange(count, dtype=jnp.int32), count - 1).min(axis=-1)
+
+
+def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
+    """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
+    values = base.values_of(phi)
+    active = (values != 0).astype(values.dtype)
+    used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
+    here = base.dot(used, tried.astype(values.dtype)) > 0
+    allowed = jnp.ones_like(here) if legal is None else legal
+    for preferred in (tried.any(axis=1), here):
+        narrowed = allowed & preferred
+        allowed = jnp.where(narrowed.any(axis=-1, keepdims=True), narrowed, allowed)
+    return allowed
+
+
+@pytree
+class Rule:
+    """Greedy, or Boltzmann with a `temperature`; then uniformly random with chance `epsilon`."""
+
+    epsilon: Array | None = None
+    temperature: Array | None = None
+
+    @property
+    def deterministic(self) -> bool:
+        return self.epsilon is None and self.temperature is None
+
+    def probabilities(
+        self, q: Array, allowed: Array, explorable: Array | None = None, action: Array | None = None
+    ) -> Array:
+        """Chooses among `allowed` actions, and explores among `explorable` ones or else the same.
+
+        `action` takes the place of the greedy action.
+        """
+        if self.temperature is None:
+            action = greedy(q, allowed) if action is None else action
+            chances = jax.nn.one_hot(action, q.shape[-1], dtype=q.dtype)
+        else:
+            chances = jax.nn.softmax(q / jnp.asarray(self.temperature, q.dtype), where=allowed)
+        if self.epsilon is None:
+            return chances
+        uniform = (allowed if explorable is None else explorable).astype(q.dtype)
+        epsilon = jnp.asarray(self.epsilon, q.dtype)
+        return (1 - epsilon) * chances + epsilon * uniform / uniform.sum(axis=-1, keepdims=True)
+
+
+def make_rule(epsilon: Any = None, temperature: Any = None) -> Rule:
+    require_in_range(epsilon=epsilon, temperature=temperature)
+    return Rule(as_float(epsilon), as_float(temperature))
