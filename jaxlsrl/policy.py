@@ -14,7 +14,7 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.numerics.precision import as_floating
 from jaxlsrl.numerics.transforms import jit
 from jaxlsrl.pytree import pytree, static
-from jaxlsrl.rules import Rule, allowed_actions, greedy, make_rule
+from jaxlsrl.rules import Rule, allowed_actions, greedy, make_rule, over_actions
 
 
 class Policy(Protocol):
@@ -116,7 +116,7 @@ def _assess(policy: LinearPolicy, obs: Array, legal: Array | None) -> tuple[Arra
         legal = jnp.broadcast_to(legal, shape).reshape(-1, policy.num_actions)
     q = base.dot(phi, policy.weights).reshape(shape)
     allowed = allowed_actions(phi, policy.tried, legal).reshape(shape)
-    return q, allowed, jnp.isfinite(q).all(axis=-1) & allowed.any(axis=-1)
+    return q, allowed, over_actions(jnp.logical_and, jnp.isfinite(q)) & over_actions(jnp.logical_or, allowed)
 
 
 @jit

@@ -1,7 +1,9 @@
 """From action values to a choice: greedy, ε-greedy and Boltzmann. Actions are the last axis."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +13,42 @@ from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.features import base
 from jaxlsrl.features.base import Sparse
 from jaxlsrl.numerics.precision import rounding
+from jaxlsrl.numerics.transforms import any_in_batch
 from jaxlsrl.pytree import pytree
+
+
+def over_actions(combine: Callable[[Array, Array], Array], x: Array) -> Array:
+    """Reduces the last axis. A few terms written out fuse into one loop; a reduction does not."""
+    if x.shape[-1] > 16:
+        return cast(jnp.ufunc, combine).reduce(x, axis=-1)
+    return functools.reduce(combine, (x[..., i] for i in range(x.shape[-1])))
 
 
 def greedy(q: Array, allowed: Array | bool = True) -> Array:
     """The best allowed action. Ties within rounding go to the lowest, or they would flip forever."""
     q = jnp.where(allowed, q, -jnp.inf)
-    best = q.max(axis=-1, keepdims=True)
+    best = over_actions(jnp.maximum, q)[..., None]
     near_best = q >= best - rounding(q.dtype) * jnp.abs(best)
     count = q.shape[-1]
-    return jnp.where(near_best, jnp.arange(count, dtype=jnp.int32), count - 1).min(axis=-1)
+    return over_actions(jnp.minimum, jnp.where(near_best, jnp.arange(count, dtype=jnp.int32), count - 1))
 
 
 def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
     """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
-    values = base.values_of(phi)
-    active = (values != 0).astype(values.dtype)
-    used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
-    here = base.dot(used, tried.astype(values.dtype)) > 0
-    allowed = jnp.ones_like(here) if legal is None else legal
-    for preferred in (tried.any(axis=1), here):
+    anywhere = tried.any(axis=1)
+    allowed = jnp.ones((len(base.values_of(phi)), len(tried)), bool) if legal is None else legal
+
+    def tried_here() -> Array:
+        values = base.values_of(phi)
+        active = (values != 0).astype(values.dtype)
+        used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
+        return base.dot(used, tried.astype(values.dtype)) > 0
+
+    varies = any_in_batch((tried != anywhere[:, None]).any())
+    here = jax.lax.cond(varies, tried_here, lambda: jnp.ones_like(allowed))
+    for preferred in (anywhere, here):
         narrowed = allowed & preferred
-        allowed = jnp.where(narrowed.any(axis=-1, keepdims=True), narrowed, allowed)
+        allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
     return allowed
 
 

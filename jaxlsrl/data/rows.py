@@ -49,11 +49,16 @@ def clean(data: Transitions, stand_in: Array | None = None) -> Rows:
     )
 
 
-def featurize(rows: Rows, features: FeatureMap) -> tuple[Array, Array]:
-    """φ(s) and φ(s') as (T, n) arrays, with φ(s') = 0 after a terminal."""
+def featurize(rows: Rows, features: FeatureMap) -> Rows:
+    """The rows with φ(s) and φ(s') for observations. φ(s') means something only if continuing."""
     phi, next_phi = base.dense(features, rows.obs), base.dense(features, rows.next_obs)
     dtype = jnp.result_type(phi, rows.reward)
-    return phi.astype(dtype), where_rows(rows.continuing, next_phi, 0).astype(dtype)
+    return rows._replace(
+        obs=phi.astype(dtype),
+        next_obs=next_phi.astype(dtype),
+        reward=rows.reward.astype(dtype),
+        weight=rows.weight.astype(dtype),
+    )
 
 
 def next_legal(data: Transitions) -> Array | None:

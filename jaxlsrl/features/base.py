@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl.numerics.precision import as_floating
+from jaxlsrl.numerics.transforms import materialize
 from jaxlsrl.pytree import as_pytree, pytree, static
 
 
@@ -64,7 +65,7 @@ def evaluate(features: FeatureMap, obs: Array) -> Any:
 
 def dense(features: FeatureMap, obs: Array) -> Array:
     """The features of each row of `obs`, as an array (T, n) even if the map is sparse."""
-    output = evaluate(as_feature_map(features), obs)
+    output = evaluate(as_feature_map(features), materialize(jnp.asarray(obs)))
     if not isinstance(output, Sparse):
         return output
     zeros = jnp.zeros((len(obs), output.size), output.values.dtype)

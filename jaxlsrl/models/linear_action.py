@@ -42,8 +42,8 @@ class LinearActionModel:
     @full_precision
     def errors(self, data: Transitions) -> PredictionErrors:
         """How well the model predicts `data`, which may be held out."""
-        rows = row_tools.clean(data)
-        phi, next_phi = row_tools.featurize(rows, self.features)
+        rows = row_tools.featurize(row_tools.clean(data), self.features)
+        phi, next_phi = rows.obs, row_tools.where_rows(rows.continuing, rows.next_obs, 0)
 
         def of_action(action: Array) -> Array:
             ahead, reward = jax.vmap(self.predict, (0, None))(phi, action)

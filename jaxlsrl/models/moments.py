@@ -10,9 +10,10 @@ from jax.scipy.linalg import block_diag, solve_triangular
 
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
-from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.features.base import FeatureMap, dense
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.tiles import map_rows
 from jaxlsrl.numerics.transforms import compiled
 from jaxlsrl.pytree import pytree, static
 
@@ -65,6 +66,11 @@ class Moments:
         root = whitening.invert(self.whitener)
         return jnp.maximum((root * (self.pooled() @ root)).sum(axis=0), 0)
 
+    def whitened_features(self, obs: Array) -> Array:
+        """x for each row of `obs`."""
+        function = jax.tree_util.Partial(_whitened_features, self.features, self.whitener)
+        return map_rows(function, obs, self.num_features)
+
     @full_precision
     def unwhiten(self, weights: Array) -> Array:
         """Weights (..., n) on x, as weights on φ(s)."""
@@ -80,6 +86,10 @@ class Moments:
         return f"Moments({rows}sums of shape {getattr(self.sums, 'shape', None)})"
 
 
+def _whitened_features(features: FeatureMap, whitener: Array, obs: Array) -> Array:
+    return dense(features, obs).astype(whitener.dtype) @ whitener
+
+
 def rebase(moments: Moments, whitener: Array) -> Moments:
     """The same moments in the basis of another whitener."""
     change = solve_triangular(moments.whitener, whitener.astype(moments.whitener.dtype))
@@ -91,14 +101,15 @@ def rebase(moments: Moments, whitener: Array) -> Moments:
 def pooled_whitener(*parts: Moments) -> Array:
     """The whitener of all the parts' rows together."""
     total = positive_or_one(jnp.stack([part.counts.sum() for part in parts]).sum())
-    factors, squares = [], []
-    for part in jax.lax.stop_gradient(parts):
-        share, mean_squares = part.counts.sum() / total, part.mean_squares()
-        # An unused feature's place in the whitener is a placeholder, not a size.
-        factors.append(jnp.sqrt(share) * whitening.invert(part.whitener) * (mean_squares > 0))
-        squares.append(share * mean_squares)
+    factors = [
+        # An unused feature's place in a whitener is a placeholder, not a size.
+        jnp.sqrt(part.counts.sum() / total)
+        * whitening.invert(part.whitener)
+        * (jnp.diag(part.pooled()) > 0)
+        for part in jax.lax.stop_gradient(parts)
+    ]
     one_hot = jnp.stack([part.one_hot for part in parts]).all()
-    return whitening.whitener(jnp.vstack(factors), jnp.sqrt(sum(squares)), one_hot)
+    return whitening.whitener(jnp.vstack(factors), one_hot)
 
 
 def merge(a: Moments, b: Moments) -> Moments:

@@ -1,6 +1,7 @@
 """From rows to `Moments`, in two passes: one finds a whitener, and one multiplies."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax.tree_util import Partial
 
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import rows as row_tools
+from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
@@ -18,6 +20,8 @@ from jaxlsrl.numerics.grouped import grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import compiled
+
+_STORED_FEATURES = 2**19
 
 
 def summarize(data: Transitions, features: FeatureMap) -> Moments:
@@ -31,22 +35,52 @@ def summarize(data: Transitions, features: FeatureMap) -> Moments:
 
 @compiled
 def _summarize(data: Transitions, features: FeatureMap) -> tuple[Moments, Array]:
-    moments = moments_of(data, features)
+    moments = moments_of(data, features, feature_source(data, features))
     return moments, moments.valid
 
 
-def moments_of(data: Transitions, features: FeatureMap) -> Moments:
+class Source(NamedTuple):
+    """Row-aligned arrays, and the function that turns any tile of them into rows of features."""
+
+    arrays: Any
+    read: Callable[[Any], Rows]
+
+
+def feature_source(data: Transitions, features: FeatureMap) -> Source:
+    """A small log's features are computed once; a large log's on every pass, to save memory."""
+    read = Partial(_read, features, row_tools.filler(data))
+    if len(data) * dense_size(data, features) > _STORED_FEATURES:
+        return Source(data, read)
+    return Source(read(data), Partial(_unchanged))
+
+
+def _read(features: FeatureMap, stand_in: Array, data: Transitions) -> Rows:
+    return row_tools.featurize(row_tools.clean(data, stand_in), features)
+
+
+def _unchanged(rows: Rows) -> Rows:
+    return rows
+
+
+def moments_of(data: Transitions, features: FeatureMap, source: Source) -> Moments:
     """`summarize`, for use inside compiled code."""
-    space, n = data.space, dense_size(data, features)
-    stand_in = row_tools.filler(data)
-    whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((data, features, stand_in)), n)
-    factors = Partial(_factors, features, whitener, stand_in)
-    head, cross, tail = grouped_product(
-        factors, data, (data.action,), (data.num_actions,), data.weight > 0
-    )
-    sums = jnp.block([[head, cross], [cross.mT, tail]])
+    space, real = data.space, data.weight > 0
+    whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight)))
+    factors = Partial(_factors, source.read, whitener)
+    head, cross, tail = grouped_product(factors, source.arrays, data.action, data.num_actions, real)
+    sums = jnp.block([[head, cross.mT], [cross, tail]])
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
     return Moments(sums, whitener, one_hot, features, space)
+
+
+def whitened_rows(source: Source, whitener: Array) -> Rows:
+    """Every row, with x and y for its observations."""
+    return tiles.map_rows(Partial(_whitened, source.read, whitener), source.arrays, len(whitener))
+
+
+def _whitened(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> Rows:
+    rows = read(tile)
+    return rows._replace(obs=rows.obs @ whitener, next_obs=rows.next_obs @ whitener)
 
 
 def dense_size(data: Transitions, features: FeatureMap) -> int:
@@ -62,39 +96,34 @@ def dense_size(data: Transitions, features: FeatureMap) -> int:
     return n
 
 
-def _find_whitener(
-    data: Transitions, features: FeatureMap, stand_in: Array, n: int
-) -> tuple[Array, Array]:
-    real = data.weight > 0
-    survey = Partial(_survey, features, stand_in)
-    sketch, squares, dense_rows = tiles.sum_rows(survey, (data, jnp.arange(len(data))), real, n)
-    total = 2 * positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
-    one_hot = dense_rows == 0
-    return whitening.whitener(sketch / jnp.sqrt(total), jnp.sqrt(squares / total), one_hot), one_hot
+def _find_whitener(source: Source, weight: Array) -> tuple[Array, Array]:
+    n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
+    indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))
+    sketch, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
+    total = 2 * positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype))
+    return whitening.whitener(sketch / jnp.sqrt(total), dense_tiles == 0), dense_tiles == 0
 
 
-def _survey(
-    features: FeatureMap, stand_in: Array, tile: Any, filled: Array
-) -> tuple[Array, Array, Array]:
-    """A tile's sketch, each feature's sum of squares, and the count of rows that are not one-hot."""
-    data, index = tile
-    rows = row_tools.clean(data, stand_in)
-    sketches, squares, dense_rows = [], [], []
-    for side, phi in enumerate(row_tools.featurize(rows, features)):
-        scaled = phi * jnp.sqrt(rows.weight * filled).astype(phi.dtype)[:, None]
-        sketches.append(whitening.sketch(scaled, 2 * index + side))
-        squares.append((scaled**2).sum(axis=0))
-        entries = jnp.where(phi < 0, 2, phi != 0).astype(phi.dtype).sum(axis=1)
-        dense_rows.append((entries > 1).sum(dtype=phi.dtype))
-    return jnp.vstack(sketches), squares[0] + squares[1], dense_rows[0] + dense_rows[1]
+def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Array, Array]:
+    """A tile's sketch of φ(s) and φ(s'), and 1 if some of them are not one-hot."""
+    rows, index = read(tile[0]), tile[1]
+    phi, next_phi, weight = rows.obs, rows.next_obs, jnp.where(filled, rows.weight, 0)
+    sketches = [
+        whitening.sketch(phi, weight, 2 * index),
+        whitening.sketch(next_phi, weight * rows.continuing, 2 * index + 1),
+    ]
+
+    def one_hot(*sides: Array) -> Array:
+        return jnp.stack([((x != 0).astype(jnp.int32) + (x < 0)).sum(axis=1) <= 1 for x in sides]).all()
+
+    # Most features give themselves away in the first row.
+    verdict = jax.lax.cond(one_hot(phi[:1]), one_hot, lambda *_: False, phi, next_phi)
+    return jnp.vstack(sketches), 1 - verdict.astype(phi.dtype)
 
 
-def _factors(
-    features: FeatureMap, whitener: Array, stand_in: Array, data: Transitions
-) -> list[tuple[Array, Array]]:
+def _factors(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> list[tuple[Array, Array]]:
     """Three of the four blocks of z zᵀ, split after [1, x, r]; the fourth follows by symmetry."""
-    rows = row_tools.clean(data, stand_in)
-    x, y = (phi @ whitener for phi in row_tools.featurize(rows, features))
-    head = jnp.column_stack([jnp.ones(len(x), x.dtype), x, rows.reward.astype(x.dtype)])
-    weight = rows.weight.astype(x.dtype)[:, None]
-    return [(weight * head, head), (weight * head, y), (weight * y, y)]
+    rows = _whitened(read, whitener, tile)
+    head = jnp.column_stack([jnp.ones_like(rows.reward), rows.obs, rows.reward])
+    weighted_y = (rows.weight * rows.continuing)[:, None] * rows.next_obs
+    return [(rows.weight[:, None] * head, head), (weighted_y, head), (weighted_y, rows.next_obs)]

@@ -1,6 +1,5 @@
 """The one kernel: out[g] = Σ over rows i in group g of x_i y_iᵀ."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -23,50 +22,40 @@ def outer_rows(x: Array, y: Array) -> Array:
     return (x[:, :, None] * y[:, None, :]).reshape(len(x), -1)
 
 
-def sorting_pays(shape: tuple[int, ...], products: int) -> bool:
+def sorting_pays(num_groups: int, products: int) -> bool:
     """Whether sorting rows costs less than multiplying each into every group under a mask."""
-    return math.prod(shape) * products > (3_000 if on_cpu() else 100_000)
+    return num_groups > 1 and num_groups * products > (3_000 if on_cpu() else 100_000)
 
 
 def grouped_product(
-    factors: Factors, rows: Any, groups: tuple[Array, ...], shape: tuple[int, ...], wanted: Array
+    factors: Factors, rows: Any, group: Array, num_groups: int, wanted: Array, few: bool = False
 ) -> list[Array]:
-    """One array of shape (*shape, p, q) for each pair that `factors` gives.
+    """One array of shape (num_groups, p, q) for each pair that `factors` gives.
 
     Args:
         factors: a `jax.tree_util.Partial`; see `Factors`.
         rows: a pytree of arrays with one entry a row.
-        groups: one or two integer arrays, which place each row within `shape`.
+        group: each row's group.
         wanted: which rows count. The factors of the others must be finite all the same.
+        few: a hint that most rows are usually unwanted.
     """
     sizes = [(x.shape[1], y.shape[1]) for x, y in jax.eval_shape(factors, rows)]
-    if not sorting_pays(shape, sum(p * q for p, q in sizes)):
-        masked = Partial(partial(_masked_products, shape), factors)
-        width = shape[-1] * max(q for _, q in sizes)
-        return tiles.sum_rows(masked, (rows, groups, wanted), wanted, width)
-    count = math.prod(shape)
-    group = jnp.where(wanted, jnp.ravel_multi_index(groups, shape, mode="clip"), count)
+    if not sorting_pays(num_groups, sum(p * q for p, q in sizes)):
+        masked = Partial(partial(_masked_products, num_groups), factors)
+        width = max(max(num_groups * p, q) for p, q in sizes)
+        return tiles.sum_rows(masked, (rows, group, wanted), wanted, width, few)
     # Large tiles multiply faster, but each group's last tile is on average half empty.
-    size = min(max(len(group) // (6 * count) // 32 * 32, 64), 4096)
-    sums = tiles.sum_tiles(Partial(_products, factors), rows, tiles.by_group(group, count, size))
-    return [total.reshape(*shape, *total.shape[1:]) for total in sums]
+    size = min(max(len(group) // (6 * num_groups) // 32 * 32, 64), 4096)
+    tiling = tiles.by_group(jnp.where(wanted, group, num_groups), num_groups, size)
+    return tiles.sum_tiles(Partial(_products, factors), rows, tiling)
 
 
 def _products(factors: Factors, rows: Any, filled: Array) -> list[Array]:
     return [jnp.where(filled[:, None], x, 0).T @ y for x, y in factors(rows)]
 
 
-def _masked_products(
-    shape: tuple[int, ...], factors: Factors, tile: Any, filled: Array
-) -> list[Array]:
-    rows, groups, wanted = tile
-    members = [group[:, None] == jnp.arange(n) for group, n in zip(groups, shape, strict=True)]
-    right = members[-1] & (wanted & filled)[:, None]
-
-    def product(x: Array, y: Array) -> Array:
-        p, q = x.shape[1], y.shape[1]
-        left = outer_rows(members[0], x) if len(shape) == 2 else x
-        blocks = (left.T @ outer_rows(right, y)).reshape(-1, p, shape[-1], q)
-        return blocks.swapaxes(1, 2).reshape(*shape, p, q)
-
-    return [product(x, y) for x, y in factors(rows)]
+def _masked_products(num_groups: int, factors: Factors, tile: Any, filled: Array) -> list[Array]:
+    rows, group, wanted = tile
+    member = jnp.where(wanted & filled, group, -1)[:, None] == jnp.arange(num_groups)
+    pairs = factors(rows)
+    return [(outer_rows(member, x).T @ y).reshape(num_groups, -1, y.shape[1]) for x, y in pairs]

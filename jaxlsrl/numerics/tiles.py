@@ -1,10 +1,12 @@
 """Sums over many rows, taken one cache-sized tile at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlsrl.numerics.precision import compensated_add
@@ -40,11 +42,31 @@ class Tiling:
 
 def in_place(wanted: Array, size: int) -> Tiling:
     """Tiles of neighbouring rows, which end at the last wanted row."""
+    end = jnp.where(wanted, jnp.arange(1, len(wanted) + 1, dtype=jnp.int32), 0).max()
+    return _first_rows(None, len(wanted), end, size)
+
+
+def packed(wanted: Array, size: int) -> Tiling:
+    """Tiles of the wanted rows alone."""
     rows = len(wanted)
+    rank = running_count(wanted)
+    place = jnp.where(wanted, rank - 1, rows)
+    order = jnp.zeros(rows, jnp.int32).at[place].set(jnp.arange(rows, dtype=jnp.int32), mode="drop")
+    return _first_rows(order, rows, rank[-1], size)
+
+
+def running_count(flags: Array) -> Array:
+    """`cumsum` of booleans, by a triangular product within blocks, which is faster on a CPU."""
+    blocks = jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32).astype(jnp.float32)
+    within = (blocks @ np.triu(np.ones((32, 32), np.float32))).astype(jnp.int32)
+    before = jnp.cumsum(within[:, -1], dtype=jnp.int32) - within[:, -1]
+    return (within + before[:, None]).ravel()[: len(flags)]
+
+
+def _first_rows(order: Array | None, rows: int, end: Array, size: int) -> Tiling:
     first = jnp.arange(0, rows, size, dtype=jnp.int32)
-    end = jnp.max(jnp.where(wanted, jnp.arange(1, rows + 1, dtype=jnp.int32), 0))
     stop, group = jnp.minimum(first + size, end), jnp.zeros_like(first)
-    return Tiling(None, first, stop, group, -(-end // size), size, 1)
+    return Tiling(order, first, stop, group, -(-end // size), size, 1)
 
 
 def by_group(group: Array, num_groups: int, size: int) -> Tiling:
@@ -134,9 +156,36 @@ def sum_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
     return with_derivative(_sum_filled_tiles, _sum_every_tile)(function, rows, tiling)
 
 
-def sum_rows(function: TileFunction, rows: Any, wanted: Array, width: int) -> Any:
-    """The sum of `function` over tiles that cover the wanted rows, each about `width` wide."""
-    size = max(2**19 // width, 512)
+def _tile_size(width: int) -> int:
+    return max(2**19 // width, 2048)
+
+
+def sum_rows(function: TileFunction, rows: Any, wanted: Array, width: int, few: bool = False) -> Any:
+    """The sum of `function` over tiles that cover the wanted rows, each about `width` wide.
+
+    If `few` rows are wanted as a rule, they are first packed together.
+    """
+    size = min(_tile_size(width), max(len(wanted) // 16, 512)) if few else _tile_size(width)
     if len(wanted) <= 2 * size:
         return function(rows, jnp.ones_like(wanted))
-    return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, in_place(wanted, size)))
+    tiling = (packed if few else in_place)(wanted, size)
+    return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling))
+
+
+def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    """`function(rows)`, tile by tile, so that only its results pass through main memory."""
+    total = len(jax.tree.leaves(rows)[0])
+    count = -(-total // _tile_size(width))
+    if count <= 2:
+        return function(rows)
+    size = -(-total // count)
+
+    def by_tile(function: Callable[[Any], Any], rows: Any) -> Any:
+        def fill(k: Array, results: Any) -> Any:  # the last tile shifts back to fit
+            tile = function(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, k * size, size), rows))
+            place = partial(lax.dynamic_update_slice_in_dim, start_index=k * size, axis=0)
+            return jax.tree.map(place, results, tile)
+
+        return lax.fori_loop(0, count, fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows)))
+
+    return with_derivative(by_tile, lambda function, rows: function(rows))(function, rows)

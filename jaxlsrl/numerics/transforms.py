@@ -66,6 +66,18 @@ def compiled(function: F) -> F:
     return cast(F, jit(functools.wraps(function)(lambda *args: wrapped(*args))))
 
 
+def materialize(x: jax.Array) -> jax.Array:
+    """`x`, written to memory, so that XLA cannot fuse what made it into what uses it.
+
+    On a CPU, a gather or a selection fused into a loop over `exp` stops that loop from being
+    vectorised. `optimization_barrier` is dropped before fusion, but a conditional is not.
+    """
+    if not on_cpu() or x.size == 0:
+        return x
+    first = x.ravel()[0]
+    return jax.lax.cond(any_in_batch((first > 0) & (first < 0)), jax.numpy.zeros_like, lambda x: x, x)
+
+
 @custom_vmap
 def any_in_batch(flag: jax.Array) -> jax.Array:
     """`flag`, or whether any is set under `vmap`: a branch on it stays a real branch."""

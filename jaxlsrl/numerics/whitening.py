@@ -15,26 +15,30 @@ from jaxlsrl.numerics.precision import scramble
 _FLOOR = 1e-4
 
 
-def sketch(vectors: Array, index: Array) -> Array:
-    """Adds rows with random signs into a few buckets, which roughly keeps their second moment.
+def sketch(vectors: Array, weight: Array, index: Array) -> Array:
+    """Adds rows with random factors into a few buckets, roughly keeping Σ weight · v vᵀ.
 
-    The signs follow `index`, so the sketches of disjoint rows can be added.
+    The factors follow `index`, so the sketches of disjoint rows can be added. Their sizes vary as
+    well as their signs, so that equal rows cannot cancel.
     """
     rows, n = vectors.shape
     buckets = min(4 * n + 61, rows)
-    signed = jnp.where(scramble(index)[:, None] >> 31 == 1, vectors, -vectors)
-    return jnp.pad(signed, ((0, -rows % buckets), (0, 0))).reshape(-1, buckets, n).sum(axis=0)
+    uniform = scramble(index).astype(vectors.dtype) / 2.0**32 - 0.5
+    factor = jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75))
+    zeros = jnp.zeros((buckets, n), vectors.dtype)
+    bucket = lax.rem(jnp.arange(rows, dtype=jnp.int32), jnp.int32(buckets))
+    return zeros.at[bucket].add(factor[:, None] * vectors, mode="promise_in_bounds")
 
 
-def whitener(factor: Array, size: Array, diagonal: Array | bool = False) -> Array:
+def whitener(factor: Array, diagonal: Array | bool = False) -> Array:
     """W such that `factor @ W` is about orthonormal.
 
     Args:
         factor: (k, n), any matrix with roughly the second moment to be whitened.
-        size: (n,), the exact root mean square of each column.
         diagonal: only rescale, which suits orthogonal columns better than a sketch does.
     """
-    factor, size = lax.stop_gradient((factor, size))
+    factor = lax.stop_gradient(factor)
+    size = jnp.sqrt((factor**2).sum(axis=0))
     unit = jnp.where(size == 0, 1, size)
     floor = jnp.where(diagonal | (size == 0), 1, _FLOOR).astype(size.dtype)
     stacked = jnp.vstack([jnp.where(diagonal, 0, factor / unit), jnp.diag(floor)])

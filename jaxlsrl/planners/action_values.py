@@ -44,7 +44,7 @@ def regression(moments: Moments, ridge: Array | None, shared: Any = None) -> Reg
         raise ValueError(f"shared must have shape ({actions}, m, {n}), not {shared.shape}.")
     columns = moments.whiten(shared.reshape(-1, n)).reshape(shared.shape).mT.reshape(actions * n, -1)
     size = jnp.sqrt(positive_or_one((columns**2).sum(axis=0)))
-    whitener = whitening.whitener(columns, size)
+    whitener = whitening.whitener(columns)
     basis, scaled = columns @ whitener, size[:, None] * whitener
     gram = basis.T @ block_diagonal(moments.mean("x", "x")) @ basis
     if ridge is None:

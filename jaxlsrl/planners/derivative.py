@@ -63,7 +63,7 @@ def _replay(problem: Problem, solves: Array) -> Array:
     equations = problem.equations
 
     def iterate(k: Array, iterate: tuple[Array, Array]) -> tuple[Array, Array]:
-        system = equations.system(improve(problem, equations.points.q(iterate[1]), None).sums)
+        system = equations.system(improve(problem, iterate[1], None).sums)
         unknowns = jnp.where(k < solves, system.solve(system.rhs), iterate[0])
         return unknowns, equations.weights(unknowns)
 

@@ -8,7 +8,6 @@ from jax import Array
 
 from jaxlsrl.checks import as_float, in_range, require_in_range
 from jaxlsrl.data.rows import require_finite_features, where_rows
-from jaxlsrl.features import base
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
@@ -103,7 +102,7 @@ def _build(moments: Moments, support: Support, settings: Settings, reward_ridge:
     settings = settings.cast(moments.sums.dtype)
     tried = ridges.tried_features(moments, settings.ridge)
     points = _points(moments, support, tried)
-    gram = (points.weight[:, None] * points.ahead).T @ points.ahead
+    gram = points.second_moment()
     # The paper has no ridge here, so beside an explicit one this only averts a singular matrix.
     prior = ridges.default_prior(moments, 1e-2 if settings.ridge is None else 1e-4)
     diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
@@ -118,7 +117,7 @@ def _build(moments: Moments, support: Support, settings: Settings, reward_ridge:
 def _points(moments: Moments, support: Support, tried: Array) -> Points:
     real, dtype = support.weight > 0, moments.sums.dtype
     obs = where_rows(real, support.obs, support.obs[jnp.argmax(real)])
-    x = base.dense(moments.features, obs).astype(dtype) @ moments.whitener
+    x = moments.whitened_features(obs)
     weight = jnp.where(real, support.weight, 0).astype(dtype)
     legal = None if support.legal is None else where_rows(real, support.legal, True)
     return Points(None, x, weight / positive_or_one(weight.sum()), allowed_actions(x, tried, legal))

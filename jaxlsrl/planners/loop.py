@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 class _Carry(NamedTuple):
     state: State
-    q: Array  # at the points, of the iterate before `state`
+    previous: Array  # the weights before those of `state`
     solves: Array
     status: Array
     period: Array  # of the repeat in the actions, or 0
@@ -62,7 +62,7 @@ def _start(problem: Problem) -> _Carry:
     )
     return _Carry(
         state,
-        jnp.zeros(problem.equations.points.allowed.shape, dtype),
+        state.weights,
         zero,
         jnp.where(problem.valid, _RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
         zero,
@@ -75,16 +75,15 @@ def _start(problem: Problem) -> _Carry:
 def _turn(problem: Problem, carry: _Carry) -> _Carry:
     """Builds the next system, which also judges the current iterate, and solves it if need be."""
     equations, state, k = problem.equations, carry.state, carry.solves
-    q = equations.points.q(state.weights)
-    tally = improve(problem, q, state.tally)
+    tally = improve(problem, state.weights, state.tally)
     system = equations.system(tally.sums)
     residual = equations.norm(system.error(state.unknowns))
 
     wanted = equations.points.wanted
     changed = (wanted & (tally.actions != state.tally.actions)).sum(dtype=jnp.int32)
-    fingerprint = _fingerprint(tally.actions, wanted, q.shape[1])
+    fingerprint = _fingerprint(tally.actions, wanted, len(state.weights))
     period = carry.period if problem.continuous else _period(carry, fingerprint, changed)
-    status = _status(problem, carry, q, residual, period)
+    status = _status(problem, carry, residual, period)
 
     current = Iterate(state.unknowns, state.tally.actions, residual, k)
     keep = (k > 0) & (residual < carry.best.residual) | (status == Status.CONVERGED)
@@ -95,9 +94,9 @@ def _turn(problem: Problem, carry: _Carry) -> _Carry:
 
     running = status == _RUNNING
     unknowns = lax.cond(running, lambda x: system.solve(system.rhs, x), lambda x: x, state.unknowns)
-    state = State(unknowns, equations.weights(unknowns), tally)
+    solved = State(unknowns, equations.weights(unknowns), tally)
     fingerprints = carry.fingerprints.at[k].set(fingerprint)
-    return _Carry(state, q, k + running, status, period, fingerprints, best, history)
+    return _Carry(solved, state.weights, k + running, status, period, fingerprints, best, history)
 
 
 def _fingerprint(actions: Array, wanted: Array, num_actions: int) -> Array:
@@ -112,11 +111,11 @@ def _period(carry: _Carry, fingerprint: Array, changed: Array) -> Array:
     return jnp.where((changed == 0) & (carry.solves > 0), 1, cycle)
 
 
-def _status(problem: Problem, carry: _Carry, q: Array, residual: Array, period: Array) -> Array:
-    settings, started = problem.settings, carry.solves > 0
-    tolerance = default_tolerance(q.dtype) if settings.tolerance is None else settings.tolerance
-    wanted = problem.equations.points.wanted[:, None]
-    movement, size = (jnp.where(wanted, jnp.abs(x), 0).max() for x in (q - carry.q, q))
+def _status(problem: Problem, carry: _Carry, residual: Array, period: Array) -> Array:
+    settings, weights, started = problem.settings, carry.state.weights, carry.solves > 0
+    tolerance = default_tolerance(weights.dtype) if settings.tolerance is None else settings.tolerance
+    # Whitened and one-hot weights are on the scale of Q, whatever the features' units.
+    movement, size = jnp.abs(weights - carry.previous).max(), jnp.abs(weights).max()
     reasons = [
         (Status.NUMERICAL_FAILURE, ~jnp.isfinite(residual)),
         (Status.CONVERGED, (period == 1) | started & (movement <= tolerance * size)),

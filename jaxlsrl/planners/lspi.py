@@ -9,7 +9,7 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.models.summary import moments_of
+from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import driver, sparse
@@ -67,12 +67,12 @@ def build(
     """The problem whose points are the logged rows."""
     if shared is None and sparse.suits(data, features):
         return sparse.build(data, features, settings)
-    moments = moments_of(data, features)
+    source = feature_source(data, features)
+    moments = moments_of(data, features, source)
     settings = settings.cast(moments.sums.dtype)
     fitted = regression(moments, settings.ridge, shared)
-    rows = row_tools.clean(data)
-    x, y = (phi @ moments.whitener for phi in row_tools.featurize(rows, features))
+    rows = whitened_rows(source, moments.whitener)
     weight = jnp.where(rows.continuing, rows.weight, 0) / positive_or_one(moments.counts.sum())
-    allowed = allowed_actions(y, fitted.tried, row_tools.next_legal(data))
-    points = Points(x, y, weight.astype(x.dtype), allowed, rows.action)
+    allowed = allowed_actions(rows.next_obs, fitted.tried, row_tools.next_legal(data))
+    points = Points(rows.obs, rows.next_obs, weight, allowed, rows.action)
     return dense_problem(action_values(points, fitted, settings), settings, moments, fitted.tried)

@@ -59,35 +59,57 @@ class Points:
         return (jnp.where(taken, self.weight * values, 0) @ left).ravel()
 
     def tally(self, choice: Choice, before: Tally | None = None) -> Array:
-        """Σ weight · left (π ⊗ ahead)ᵀ as a matrix, with a block of columns for each action."""
+        """Σ weight · left (π ⊗ ahead)ᵀ as a matrix, with a block of columns for each action.
+
+        Given the tally `before`, only the points whose greedy action changed are visited.
+        """
         if choice.probabilities is not None:
-            return self.spread(choice.probabilities)
+            return self._spread(choice.probabilities, self.wanted)
         n = self.ahead.shape[1]
         products = n * (n if self.left is None else self.left.shape[1])
-        if before is None or not sorting_pays(self._groups(choice.actions)[1], products):
-            return self._grouped(choice.actions, self.wanted)
-        return self._update(choice.actions, before)
+        sort = sorting_pays(self._num_sources * self.num_actions, products)
+        if before is None:
+            if sort:
+                return self._grouped(choice.actions, self.wanted)
+            return self._spread(self._indicator(choice.actions), self.wanted)
+        changed = self.wanted & (choice.actions != before.actions)
+        if sort:
+            return self._moved(choice.actions, before, changed)
+        shift = self._indicator(choice.actions) - self._indicator(before.actions)
+        return before.sums + self._spread(shift, changed, few=True)
 
-    def spread(self, shares: Array) -> Array:
-        """`tally` for any (P, A) shares in the place of π."""
-        source = jnp.zeros(len(shares), jnp.int32) if self.source is None else self.source
-        shape = (1 if self.source is None else self.num_actions,)
-        rows = (self.left, self.ahead, self.weight, shares)
-        (sums,) = grouped_product(Partial(_factors), rows, (source,), shape, self.wanted)
+    def second_moment(self) -> Array:
+        """Σ weight · ahead aheadᵀ."""
+        rows, group = (None, self.ahead, self.weight, None), jnp.zeros(len(self.ahead), jnp.int32)
+        return grouped_product(Partial(_factors), rows, group, 1, self.wanted)[0][0]
+
+    @property
+    def _num_sources(self) -> int:
+        return 1 if self.source is None else self.num_actions
+
+    @property
+    def _sources(self) -> Array:
+        return jnp.zeros(len(self.ahead), jnp.int32) if self.source is None else self.source
+
+    def _indicator(self, actions: Array) -> Array:
+        return jax.nn.one_hot(actions, self.num_actions, dtype=self.ahead.dtype)
+
+    def _spread(self, shares: Array, wanted: Array, few: bool = False) -> Array:
+        """The tally with any (P, A) shares in the place of π."""
+        rows, groups = (self.left, self.ahead, self.weight, shares), (self._sources, self._num_sources)
+        (sums,) = grouped_product(Partial(_factors), rows, *groups, wanted, few)
         return sums.reshape(-1, sums.shape[-1])
 
-    def _groups(self, actions: Array) -> tuple[tuple[Array, ...], tuple[int, ...]]:
-        groups = (actions,) if self.source is None else (self.source, actions)
-        return groups, (self.num_actions,) * len(groups)
-
     def _grouped(self, actions: Array, wanted: Array) -> Array:
-        rows = (self.left, self.ahead, self.weight, None)
-        (sums,) = grouped_product(Partial(_factors), rows, *self._groups(actions), wanted)
-        return sums.swapaxes(-3, -2).reshape(-1, self.num_actions * self.ahead.shape[1])
+        """The tally of a deterministic policy, with each point multiplied only once."""
+        rows, count = (self.left, self.ahead, self.weight, None), self.num_actions
+        groups = (self._sources * count + actions, self._num_sources * count)
+        (sums,) = grouped_product(Partial(_factors), rows, *groups, wanted)
+        blocks = sums.reshape(self._num_sources, count, *sums.shape[1:])
+        return blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
 
-    def _update(self, actions: Array, before: Tally) -> Array:
-        """Moves only the points whose action changed, unless starting over is less work."""
-        changed = self.wanted & (actions != before.actions)
+    def _moved(self, actions: Array, before: Tally, changed: Array) -> Array:
+        """Moves changed points from their old group to the new, unless starting over is less work."""
         afresh = 2 * changed.sum() >= self.wanted.sum()
         moving = jnp.where(afresh, self.wanted, changed)
 

@@ -14,7 +14,7 @@ from jaxlsrl.planners.points import Choice, Tally
 from jaxlsrl.planners.settings import Settings
 from jaxlsrl.policy import LinearPolicy
 from jaxlsrl.pytree import pytree
-from jaxlsrl.rules import greedy
+from jaxlsrl.rules import greedy, over_actions
 
 
 class System(Protocol):
@@ -98,7 +98,7 @@ class Problem:
         rule, allowed = self.settings.rule, self.equations.points.allowed
         actions = greedy(q, allowed) if actions is None else actions
         probabilities = rule.probabilities(q, allowed, action=actions)
-        values = self.equations.bound((probabilities * q).sum(axis=1))
+        values = self.equations.bound(over_actions(jnp.add, probabilities * q))
         return Choice(actions, None if rule.deterministic else probabilities, values)
 
     def to_user(self, weights: Array) -> Array:
@@ -132,9 +132,9 @@ def first_state(problem: Problem) -> State:
     return State(unknowns, weights, Tally(no_actions, jax.tree.map(jnp.zeros_like, sums)))
 
 
-def improve(problem: Problem, q: Array, before: Tally | None) -> Tally:
-    """The tally of the policy that acts on `q`."""
-    choice = problem.choose(q)
+def improve(problem: Problem, weights: Array, before: Tally | None) -> Tally:
+    """The tally of the policy that acts on `weights`."""
+    choice = problem.choose(problem.equations.points.q(weights))
     return Tally(choice.actions, problem.equations.tally(choice, before))
 
 
@@ -142,7 +142,7 @@ def improve(problem: Problem, q: Array, before: Tally | None) -> Tally:
 def step(problem: Problem, state: State) -> State:
     """One iteration: choose the actions, build the system, and solve it."""
     equations = problem.equations
-    tally = improve(problem, equations.points.q(state.weights), state.tally)
+    tally = improve(problem, state.weights, state.tally)
     system = equations.system(tally.sums)
     unknowns = system.solve(system.rhs, state.unknowns)
     return State(unknowns, equations.weights(unknowns), tally)

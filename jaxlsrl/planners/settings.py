@@ -19,7 +19,7 @@ class Options(TypedDict, total=False):
         ridge: adds λI to sums over rows in the user's coordinates, as the papers do. The default
             touches only what the data leaves undetermined, and ignores the features' units.
         max_iterations: the most solves to run; 25 by default.
-        tolerance: stop when no action value moves by more than this share of the largest one. The
+        tolerance: stop when Q moves by less than about this share of its size. The
             default is 3e-5 in float32 and 1e-8 in float64.
         epsilon, temperature: plan for, and return, an ε-greedy or a Boltzmann policy.
         warm_start: a solution, a policy or (A, n) weights to take the first actions from.
