@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.numerics.transforms import materialize
+from jaxlsrl.numerics.transforms import NARROW, materialize
 from jaxlsrl.pytree import as_pytree, pytree, static
 
 
@@ -65,7 +65,12 @@ def evaluate(features: FeatureMap, obs: Array) -> Any:
 
 def dense(features: FeatureMap, obs: Array) -> Array:
     """The features of each row of `obs`, as an array (T, n) even if the map is sparse."""
-    output = evaluate(as_feature_map(features), materialize(jnp.asarray(obs)))
+    features, obs = as_feature_map(features), jnp.asarray(obs)
+    like = output_of(features, obs)
+    if not isinstance(like, Sparse) and like.size <= NARROW:
+        columns = materialize(jnp.moveaxis(obs, 0, -1))
+        return materialize(jax.vmap(_call, (None, -1), -1)(features, columns)).T
+    output = evaluate(features, obs)
     if not isinstance(output, Sparse):
         return output
     zeros = jnp.zeros((len(obs), output.size), output.values.dtype)

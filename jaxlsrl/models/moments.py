@@ -87,7 +87,7 @@ class Moments:
 
 
 def _whitened_features(features: FeatureMap, whitener: Array, obs: Array) -> Array:
-    return dense(features, obs).astype(whitener.dtype) @ whitener
+    return whitening.apply(whitener, dense(features, obs).astype(whitener.dtype))
 
 
 def rebase(moments: Moments, whitener: Array) -> Moments:

@@ -80,7 +80,7 @@ def whitened_rows(source: Source, whitener: Array) -> Rows:
 
 def _whitened(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> Rows:
     rows = read(tile)
-    return rows._replace(obs=rows.obs @ whitener, next_obs=rows.next_obs @ whitener)
+    return rows._replace(obs=whitening.apply(whitener, rows.obs), next_obs=whitening.apply(whitener, rows.next_obs))
 
 
 def dense_size(data: Transitions, features: FeatureMap) -> int:
@@ -121,9 +121,12 @@ def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Arra
     return jnp.vstack(sketches), 1 - verdict.astype(phi.dtype)
 
 
-def _factors(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> list[tuple[Array, Array]]:
+def _factors(
+    read: Callable[[Any], Rows], whitener: Array, tile: Any, counted: Array
+) -> list[tuple[Array, Array]]:
     """Three of the four blocks of z zᵀ, split after [1, x, r]; the fourth follows by symmetry."""
     rows = _whitened(read, whitener, tile)
-    head = jnp.column_stack([jnp.ones_like(rows.reward), rows.obs, rows.reward])
-    weighted_y = (rows.weight * rows.continuing)[:, None] * rows.next_obs
-    return [(rows.weight[:, None] * head, head), (weighted_y, head), (weighted_y, rows.next_obs)]
+    weight, y = jnp.where(counted, rows.weight, 0), rows.next_obs.T
+    head = jnp.vstack([jnp.ones_like(rows.reward), rows.obs.T, rows.reward])
+    weighted_y = jnp.where(rows.continuing, weight, 0) * y
+    return [(weight * head, head), (weighted_y, head), (weighted_y, y)]

@@ -12,14 +12,15 @@ from jax.tree_util import Partial
 from jaxlsrl.numerics import tiles
 from jaxlsrl.numerics.transforms import on_cpu
 
-# A tile's rows -> pairs (x, y) of shapes (T, p) and (T, q), with any row weight already in x.
-# Computing them tile by tile keeps wide factors, such as features, out of main memory.
-Factors = Callable[[Any], Sequence[tuple[Array, Array]]]
+# (a tile's rows, which of them to count) -> pairs (x, y) of shapes (p, T) and (q, T), with one
+# weighted, and 0 where not counted. Computing them tile by tile keeps wide factors out of main
+# memory. Rows lie along the last axis, so that loops over narrow factors are still long.
+Factors = Callable[[Any, Array], Sequence[tuple[Array, Array]]]
 
 
-def outer_rows(x: Array, y: Array) -> Array:
-    """Each row's outer product, flattened: (T, p) and (T, q) give (T, p·q)."""
-    return (x[:, :, None] * y[:, None, :]).reshape(len(x), -1)
+def outer_columns(x: Array, y: Array) -> Array:
+    """Each column's outer product, flattened: (p, T) and (q, T) give (p·q, T)."""
+    return (x[:, None] * y).reshape(-1, y.shape[1])
 
 
 def sorting_pays(num_groups: int, products: int) -> bool:
@@ -39,7 +40,7 @@ def grouped_product(
         wanted: which rows count. The factors of the others must be finite all the same.
         few: a hint that most rows are usually unwanted.
     """
-    sizes = [(x.shape[1], y.shape[1]) for x, y in jax.eval_shape(factors, rows)]
+    sizes = [(len(x), len(y)) for x, y in jax.eval_shape(factors, rows, wanted)]
     if not sorting_pays(num_groups, sum(p * q for p, q in sizes)):
         masked = Partial(partial(_masked_products, num_groups), factors)
         width = max(max(num_groups * p, q) for p, q in sizes)
@@ -51,11 +52,13 @@ def grouped_product(
 
 
 def _products(factors: Factors, rows: Any, filled: Array) -> list[Array]:
-    return [jnp.where(filled[:, None], x, 0).T @ y for x, y in factors(rows)]
+    return [x @ y.T for x, y in factors(rows, filled)]
 
 
 def _masked_products(num_groups: int, factors: Factors, tile: Any, filled: Array) -> list[Array]:
     rows, group, wanted = tile
-    member = jnp.where(wanted & filled, group, -1)[:, None] == jnp.arange(num_groups)
-    pairs = factors(rows)
-    return [(outer_rows(member, x).T @ y).reshape(num_groups, -1, y.shape[1]) for x, y in pairs]
+    pairs = factors(rows, wanted & filled)
+    if num_groups == 1:
+        return [(x @ y.T)[None] for x, y in pairs]
+    member = group == jnp.arange(num_groups)[:, None]
+    return [(outer_columns(member, x) @ y.T).reshape(num_groups, -1, len(y)) for x, y in pairs]

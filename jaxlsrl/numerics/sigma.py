@@ -6,10 +6,13 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlsrl.numerics.precision import as_floating, full_precision
+from jaxlsrl.numerics.transforms import with_derivative
+
+_MAX_BOOST = 256  # of the jitter; a matrix that needs more is no covariance
 
 
 class Gaussian(NamedTuple):
@@ -37,11 +40,34 @@ def covariance_root(gaussian: Gaussian, blocks: Sequence[int] | None = None) -> 
     size = jnp.abs(jnp.diag(covariance)) + mean**2
     typical = size
     if blocks is not None:
-        parts = jax.lax.split(size, blocks)
+        parts = lax.split(size, blocks)
         typical = jnp.concatenate([jnp.full_like(part, part.mean()) for part in parts])
     jitter = (1e-5 if size.dtype == jnp.float32 else 1e-13) * (size + typical)
     jitter = jnp.where(jitter == 0, jnp.finfo(size.dtype).eps ** 2, jitter)
-    return jnp.linalg.cholesky(covariance + jnp.diag(jitter))
+    return with_derivative(_least_jitter_root, _fixed_jitter_root)(covariance, jitter)
+
+
+def _search_jitter(covariance: Array, jitter: Array) -> tuple[Array, Array]:
+    """Sums over many rows can round by more than the jitter, so it grows until the factor exists."""
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        boost = 4 * carry[0]
+        return boost, jnp.linalg.cholesky(covariance + jnp.diag(boost * jitter))
+
+    def failed(carry: tuple[Array, Array]) -> Array:
+        return jnp.isnan(carry[1][-1, -1]) & (carry[0] < _MAX_BOOST)
+
+    start = (jnp.array(0.25, jitter.dtype), jnp.full_like(covariance, jnp.nan))
+    return lax.while_loop(failed, attempt, start)
+
+
+def _least_jitter_root(covariance: Array, jitter: Array) -> Array:
+    return _search_jitter(covariance, jitter)[1]
+
+
+def _fixed_jitter_root(covariance: Array, jitter: Array) -> Array:
+    boost, _ = _search_jitter(*lax.stop_gradient((covariance, jitter)))
+    return jnp.linalg.cholesky(covariance + jnp.diag(boost * jitter))
 
 
 def sigma_points(

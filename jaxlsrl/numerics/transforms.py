@@ -11,6 +11,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxlsrl.numerics.precision import full_precision
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+NARROW = 32  # rows up to this wide are too short to vectorise, so loops should run down columns
+_WORTH_VECTORISING = 1024
 
 
 def on_cpu() -> bool:
@@ -66,16 +70,17 @@ def compiled(function: F) -> F:
     return cast(F, jit(functools.wraps(function)(lambda *args: wrapped(*args))))
 
 
-def materialize(x: jax.Array) -> jax.Array:
-    """`x`, written to memory, so that XLA cannot fuse what made it into what uses it.
+def materialize(arrays: T) -> T:
+    """The arrays, written to memory, so that XLA cannot fuse what made them into what uses them.
 
-    On a CPU, a gather or a selection fused into a loop over `exp` stops that loop from being
+    On a CPU, a gather, a selection or a transpose fused into a loop stops that loop from being
     vectorised. `optimization_barrier` is dropped before fusion, but a conditional is not.
     """
-    if not on_cpu() or x.size == 0:
-        return x
-    first = x.ravel()[0]
-    return jax.lax.cond(any_in_batch((first > 0) & (first < 0)), jax.numpy.zeros_like, lambda x: x, x)
+    first = jax.tree.leaves(arrays)[0].ravel()
+    if not on_cpu() or first.size <= _WORTH_VECTORISING:
+        return arrays
+    never = any_in_batch((first[0] > 0) & (first[0] < 0))
+    return jax.lax.cond(never, lambda x: jax.tree.map(jax.numpy.zeros_like, x), lambda x: x, arrays)
 
 
 @custom_vmap

@@ -43,7 +43,17 @@ def whitener(factor: Array, diagonal: Array | bool = False) -> Array:
     floor = jnp.where(diagonal | (size == 0), 1, _FLOOR).astype(size.dtype)
     stacked = jnp.vstack([jnp.where(diagonal, 0, factor / unit), jnp.diag(floor)])
     root = jnp.linalg.qr(stacked, mode="r")
-    return invert(root * jnp.sign(jnp.diag(root))[:, None]) / unit[:, None]
+    exact = invert(root * jnp.sign(jnp.diag(root))[:, None]) / unit[:, None]
+    # With powers of two on the diagonal, a leading constant and one-hot features sum exactly.
+    # Any other repeated term rounds the same way each time, which biases a long float32 sum.
+    exponent = jnp.round(jnp.log2(jnp.diag(exact))).astype(jnp.int32)
+    powers = jnp.ldexp(jnp.ones_like(unit), exponent)
+    return jnp.where(jnp.eye(len(unit), dtype=bool), powers, exact * (powers / jnp.diag(exact)))
+
+
+def apply(whitener: Array, vectors: Array) -> Array:
+    """`vectors @ whitener`, for rows that `features.dense` may have laid out by column."""
+    return (whitener.T @ vectors.T).T
 
 
 def invert(triangle: Array) -> Array:

@@ -12,7 +12,6 @@ from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem, block_diagonal, 
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.planners.points import Points
 from jaxlsrl.planners.problem import Equations, System
-from jaxlsrl.planners.settings import Settings
 from jaxlsrl.pytree import pytree
 
 
@@ -63,6 +62,7 @@ class ActionValues(Equations):
     points: Points
     regression: Regression
     discount: Array
+    total: Array | None = None  # Σ weight · left aheadᵀ over the points, if known
 
     def zeros(self) -> Array:
         return jnp.zeros_like(self.regression.rewards)
@@ -80,6 +80,9 @@ class ActionValues(Equations):
     def norm(self, error: Array) -> Array:
         return self.regression.gram.dual_norm(error)
 
+    def first_tally(self) -> Array | None:
+        return None if self.total is None else self.points.unanimous(self.total)
+
     def system(self, sums: Array) -> System:
         ahead = self._to_psi(self.regression.project(sums.T).T)
         matrix = block_diagonal(self.regression.gram.blocks) - self.discount * ahead
@@ -92,7 +95,3 @@ class ActionValues(Equations):
     def _to_psi(self, rows: Array) -> Array:
         """Logged rows are summed by action, while sigma points are in ψ from the start."""
         return rows if self.points.source is None else self.regression.project(rows)
-
-
-def action_values(points: Points, regression: Regression, settings: Settings) -> ActionValues:
-    return ActionValues(points, regression, settings.solvable_discount)

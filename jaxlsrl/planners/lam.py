@@ -13,10 +13,9 @@ from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.support import Support, as_support
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
-from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import driver
-from jaxlsrl.planners.points import Points
+from jaxlsrl.planners.points import Points, row_points
 from jaxlsrl.planners.problem import (
     Equations,
     Problem,
@@ -73,7 +72,8 @@ class StateValues(Equations):
     """LSTD on the support, with the model's predictions: E[x xᵀ] θ = E[x V], V from Q(θ)."""
 
     points: Points
-    gram: BlockDiagonal
+    support: Array  # E[x xᵀ]
+    gram: BlockDiagonal  # the same, with its ridge
     lookahead: Array  # (A·n, n): γ Fᵀ for each action
     rewards: Array  # (A·n,): f for each action
 
@@ -88,6 +88,9 @@ class StateValues(Equations):
 
     def norm(self, error: Array) -> Array:
         return self.gram.dual_norm(error)
+
+    def first_tally(self) -> Array:
+        return self.points.unanimous(self.support)
 
     def system(self, sums: Array) -> System:
         return DenseSystem(self.gram.blocks[0] - sums @ self.lookahead, sums @ self.rewards)
@@ -109,7 +112,7 @@ def _build(moments: Moments, support: Support, settings: Settings, reward_ridge:
     blocks = gram + ridges.default_ridge(gram[None], prior[None], diagonal)
     dynamics, rewards = whitened_model(moments, settings.ridge, reward_ridge)
     lookahead = settings.solvable_discount * dynamics.reshape(-1, moments.num_features)
-    equations = StateValues(points, BlockDiagonal.of(blocks), lookahead, rewards.ravel())
+    equations = StateValues(points, gram, BlockDiagonal.of(blocks), lookahead, rewards.ravel())
     valid = jnp.isfinite(gram).all() & (support.weight >= 0).all() & (support.weight > 0).any()
     return dense_problem(equations, settings, moments, tried, valid & in_range(ridge=reward_ridge))
 
@@ -120,7 +123,7 @@ def _points(moments: Moments, support: Support, tried: Array) -> Points:
     x = moments.whitened_features(obs)
     weight = jnp.where(real, support.weight, 0).astype(dtype)
     legal = None if support.legal is None else where_rows(real, support.legal, True)
-    return Points(None, x, weight / positive_or_one(weight.sum()), allowed_actions(x, tried, legal))
+    return row_points(None, x, weight, weight.sum(), allowed_actions(x, tried, legal))
 
 
 def _raise_cause(moments: Moments, support: Support) -> None:

@@ -80,7 +80,7 @@ def _turn(problem: Problem, carry: _Carry) -> _Carry:
     residual = equations.norm(system.error(state.unknowns))
 
     wanted = equations.points.wanted
-    changed = (wanted & (tally.actions != state.tally.actions)).sum(dtype=jnp.int32)
+    changed = (wanted & ((tally.actions != state.tally.actions) | (k == 0))).sum(dtype=jnp.int32)
     fingerprint = _fingerprint(tally.actions, wanted, len(state.weights))
     period = carry.period if problem.continuous else _period(carry, fingerprint, changed)
     status = _status(problem, carry, residual, period)

@@ -10,11 +10,10 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
-from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import driver, sparse
-from jaxlsrl.planners.action_values import action_values, regression
-from jaxlsrl.planners.points import Points
+from jaxlsrl.planners.action_values import ActionValues, regression
+from jaxlsrl.planners.points import row_points
 from jaxlsrl.planners.problem import Problem, State, dense_problem, first_state, step
 from jaxlsrl.planners.settings import Options, Settings, make_settings
 from jaxlsrl.planners.solution import Solution
@@ -72,7 +71,9 @@ def build(
     settings = settings.cast(moments.sums.dtype)
     fitted = regression(moments, settings.ridge, shared)
     rows = whitened_rows(source, moments.whitener)
-    weight = jnp.where(rows.continuing, rows.weight, 0) / positive_or_one(moments.counts.sum())
+    weight = jnp.where(rows.continuing, rows.weight, 0)
     allowed = allowed_actions(rows.next_obs, fitted.tried, row_tools.next_legal(data))
-    points = Points(rows.obs, rows.next_obs, weight, allowed, rows.action)
-    return dense_problem(action_values(points, fitted, settings), settings, moments, fitted.tried)
+    points = row_points(rows.obs, rows.next_obs, weight, moments.counts.sum(), allowed, rows.action)
+    total = moments.mean("x", "y").reshape(-1, moments.num_features)
+    equations = ActionValues(points, fitted, settings.solvable_discount, total)
+    return dense_problem(equations, settings, moments, fitted.tried)

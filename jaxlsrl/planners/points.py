@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxlsrl.numerics.grouped import grouped_product, outer_rows, sorting_pays
+from jaxlsrl.numerics.grouped import grouped_product, outer_columns, sorting_pays
+from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.transforms import NARROW, materialize
 from jaxlsrl.pytree import pytree
 
 
@@ -37,7 +39,9 @@ class Points:
     ahead: Array  # (P, n)
     weight: Array  # (P,)
     allowed: Array  # (P, A)
+    scale: Array | float = 1.0  # a factor on every sum; whole weights round less than shares do
     source: Array | None = None  # (P,) the logged action, whose block `left` belongs in
+    columns: Array | None = None  # `ahead` transposed, which is faster to multiply if narrow
 
     @property
     def wanted(self) -> Array:
@@ -48,15 +52,17 @@ class Points:
         return self.allowed.shape[1]
 
     def q(self, weights: Array) -> Array:
-        return self.ahead @ weights.T
+        if self.columns is None:
+            return self.ahead @ weights.T
+        return materialize(weights @ self.columns).T
 
     def credit(self, values: Array) -> Array:
         """Σ weight · value · left, as one vector."""
         left = self.ahead if self.left is None else self.left
         if self.source is None:
-            return (self.weight * values) @ left
+            return self.scale * ((self.weight * values) @ left)
         taken = self.source == jnp.arange(self.num_actions)[:, None]
-        return (jnp.where(taken, self.weight * values, 0) @ left).ravel()
+        return self.scale * (jnp.where(taken, self.weight * values, 0) @ left).ravel()
 
     def tally(self, choice: Choice, before: Tally | None = None) -> Array:
         """Σ weight · left (π ⊗ ahead)ᵀ as a matrix, with a block of columns for each action.
@@ -78,10 +84,14 @@ class Points:
         shift = self._indicator(choice.actions) - self._indicator(before.actions)
         return before.sums + self._spread(shift, changed, few=True)
 
+    def unanimous(self, total: Array) -> Array:
+        """The tally of always taking action 0, given `total` = Σ weight · left aheadᵀ."""
+        return jnp.pad(total, ((0, 0), (0, (self.num_actions - 1) * total.shape[1])))
+
     def second_moment(self) -> Array:
         """Σ weight · ahead aheadᵀ."""
         rows, group = (None, self.ahead, self.weight, None), jnp.zeros(len(self.ahead), jnp.int32)
-        return grouped_product(Partial(_factors), rows, group, 1, self.wanted)[0][0]
+        return self.scale * grouped_product(Partial(_factors), rows, group, 1, self.wanted)[0][0]
 
     @property
     def _num_sources(self) -> int:
@@ -97,8 +107,11 @@ class Points:
     def _spread(self, shares: Array, wanted: Array, few: bool = False) -> Array:
         """The tally with any (P, A) shares in the place of π."""
         rows, groups = (self.left, self.ahead, self.weight, shares), (self._sources, self._num_sources)
-        (sums,) = grouped_product(Partial(_factors), rows, *groups, wanted, few)
-        return sums.reshape(-1, sums.shape[-1])
+        factors = Partial(_factors if self.source is not None else _transposed_factors)
+        (sums,) = grouped_product(factors, rows, *groups, wanted, few)
+        if self.source is None:
+            return self.scale * sums[0].T
+        return self.scale * sums.reshape(-1, sums.shape[-1])
 
     def _grouped(self, actions: Array, wanted: Array) -> Array:
         """The tally of a deterministic policy, with each point multiplied only once."""
@@ -106,7 +119,7 @@ class Points:
         groups = (self._sources * count + actions, self._num_sources * count)
         (sums,) = grouped_product(Partial(_factors), rows, *groups, wanted)
         blocks = sums.reshape(self._num_sources, count, *sums.shape[1:])
-        return blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
+        return self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
 
     def _moved(self, actions: Array, before: Tally, changed: Array) -> Array:
         """Moves changed points from their old group to the new, unless starting over is less work."""
@@ -121,7 +134,28 @@ class Points:
         return lax.fori_loop(0, passes, move, jnp.where(afresh, 0, before.sums))
 
 
-def _factors(rows: Any) -> list[tuple[jax.Array, jax.Array]]:
+def row_points(
+    left: Array | None,
+    ahead: Array,
+    weight: Array,
+    total: Array,
+    allowed: Array,
+    source: Array | None = None,
+) -> Points:
+    """Points from rows, whose sums are divided by the `total` weight."""
+    columns = ahead.T if ahead.shape[1] <= NARROW else None
+    return Points(left, ahead, weight, allowed, 1 / positive_or_one(total), source, columns)
+
+
+def _factors(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
     left, ahead, weight, shares = rows
-    left = weight[:, None] * (ahead if left is None else left)
-    return [(left, ahead if shares is None else outer_rows(shares, ahead))]
+    left = (jnp.where(counted, weight, 0)[:, None] * (ahead if left is None else left)).T
+    if shares is None:
+        return [(left, ahead.T)]
+    left, ahead, shares = materialize((left, ahead.T, shares.T))
+    return [(left, outer_columns(shares, ahead))]
+
+
+def _transposed_factors(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
+    """XLA multiplies narrow factors twice as fast with the taller one first."""
+    return [(y, x) for x, y in _factors(rows, counted)]

@@ -56,6 +56,10 @@ class Equations:
         """The part of the system that depends on the policy."""
         return self.points.tally(choice, before)
 
+    def first_tally(self) -> Any:
+        """The tally of taking action 0 everywhere, if it is known without visiting the points."""
+        return None
+
     def linearized(self, choice: Choice) -> System:
         """The system whose matrix is `error`'s, when values follow Q as in `choice`."""
         return self.system(self.tally(choice))
@@ -127,9 +131,11 @@ def first_state(problem: Problem) -> State:
         if start.shape != weights.shape:
             raise ValueError(f"warm_start has shape {start.shape}, but weights have {weights.shape}.")
         weights = start if problem.moments is None else problem.moments.whiten(start)
-    sums = jax.eval_shape(lambda: equations.tally(problem.choose(equations.points.q(weights))))
-    no_actions = jnp.full(equations.points.wanted.shape, -1, jnp.int32)
-    return State(unknowns, weights, Tally(no_actions, jax.tree.map(jnp.zeros_like, sums)))
+    sums, action = equations.first_tally(), 0
+    if sums is None:
+        like = jax.eval_shape(lambda: improve(problem, weights, None).sums)
+        sums, action = jax.tree.map(jnp.zeros_like, like), -1
+    return State(unknowns, weights, Tally(jnp.full(equations.points.wanted.shape, action, jnp.int32), sums))
 
 
 def improve(problem: Problem, weights: Array, before: Tally | None) -> Tally:

@@ -12,7 +12,7 @@ from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import sigma_points
 from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import driver
-from jaxlsrl.planners.action_values import Regression, action_values, regression
+from jaxlsrl.planners.action_values import ActionValues, Regression, regression
 from jaxlsrl.planners.points import Points
 from jaxlsrl.planners.problem import Problem, State, dense_problem, first_state, step
 from jaxlsrl.planners.settings import Options, Settings, make_settings
@@ -80,7 +80,7 @@ def _build(moments: Moments, settings: Settings, kappa: Array, shared: Any) -> P
     fitted = regression(moments, settings.ridge, shared)
     left, ahead, weight = lax.cond(moments.one_hot, _states, _sigma, moments, fitted, kappa)
     points = Points(left, ahead, weight, allowed_actions(ahead, fitted.tried))
-    return dense_problem(action_values(points, fitted, settings), settings, moments, fitted.tried)
+    return dense_problem(ActionValues(points, fitted, settings.solvable_discount), settings, moments, fitted.tried)
 
 
 def _sigma(moments: Moments, fitted: Regression, kappa: Array) -> tuple[Array, Array, Array]:
