@@ -6,7 +6,7 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.summary import summarize
 from jaxlsrl.planners.fqi import fqi
-from jaxlsrl.planners.lam import lam_api
+from jaxlsrl.planners import lam
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.solution import Solution
 from jaxlsrl.planners.sppi import sppi
@@ -20,7 +20,7 @@ def fit(
         case "sppi":
             return sppi(summarize(data, features), discount=discount, **options)
         case "lam":
-            return lam_api(summarize(data, features), data, discount=discount, **options)
+            return lam.fit_rows(data, features, discount=discount, **options)
         case "lspi":
             return lspi(data, features, discount=discount, **options)
         case "fqi":

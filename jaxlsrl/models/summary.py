@@ -1,5 +1,7 @@
 """From rows to `Moments`, in two passes: one finds a whitener, and one multiplies."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -67,20 +69,20 @@ def moments_of(data: Transitions, features: FeatureMap, source: Source) -> Momen
     space, real = data.space, data.weight > 0
     whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight)))
     factors = Partial(_factors, source.read, whitener)
-    head, cross, tail = grouped_product(factors, source.arrays, data.action, data.num_actions, real)
-    sums = jnp.block([[head, cross.mT], [cross, tail]])
+    sums = _symmetric(grouped_product(factors, source.arrays, data.action, data.num_actions, real))
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
     return Moments(sums, whitener, one_hot, features, space)
 
 
 def whitened_rows(source: Source, whitener: Array) -> Rows:
-    """Every row, with x and y for its observations."""
+    """Every row, with x for `obs`. XLA drops the computing of y for `next_obs` if it goes unused."""
     return tiles.map_rows(Partial(_whitened, source.read, whitener), source.arrays, len(whitener))
 
 
 def _whitened(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> Rows:
     rows = read(tile)
-    return rows._replace(obs=whitening.apply(whitener, rows.obs), next_obs=whitening.apply(whitener, rows.next_obs))
+    x, y = (whitening.apply(whitener, phi) for phi in (rows.obs, rows.next_obs))
+    return rows._replace(obs=x, next_obs=y)
 
 
 def dense_size(data: Transitions, features: FeatureMap) -> int:
@@ -124,9 +126,21 @@ def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Arra
 def _factors(
     read: Callable[[Any], Rows], whitener: Array, tile: Any, counted: Array
 ) -> list[tuple[Array, Array]]:
-    """Three of the four blocks of z zᵀ, split after [1, x, r]; the fourth follows by symmetry."""
-    rows = _whitened(read, whitener, tile)
-    weight, y = jnp.where(counted, rows.weight, 0), rows.next_obs.T
-    head = jnp.vstack([jnp.ones_like(rows.reward), rows.obs.T, rows.reward])
-    weighted_y = jnp.where(rows.continuing, weight, 0) * y
-    return [(weight * head, head), (weighted_y, head), (weighted_y, y)]
+    """The blocks of z zᵀ on and above its diagonal, with √weight on both sides."""
+    rows = read(tile)
+    counted &= rows.weight > 0
+    root = jnp.where(counted, jnp.sqrt(jnp.where(counted, rows.weight, 1)), 0)
+    x = whitening.apply_in_blocks(whitener, root[:, None] * rows.obs)
+    y = whitening.apply_in_blocks(whitener, (root * rows.continuing)[:, None] * rows.next_obs)
+    x[0] = jnp.vstack([root, x[0]])
+    x[-1] = jnp.vstack([x[-1], root * rows.reward])
+    return list(itertools.combinations_with_replacement(x + y, 2))
+
+
+def _symmetric(upper: list[Array]) -> Array:
+    """The matrices whose blocks on and above the diagonal are `upper`, row by row."""
+    count = math.isqrt(2 * len(upper))
+    block = dict(zip(itertools.combinations_with_replacement(range(count), 2), upper, strict=True))
+    return jnp.block(
+        [[block[i, j] if i <= j else block[j, i].mT for j in range(count)] for i in range(count)]
+    )

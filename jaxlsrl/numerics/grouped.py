@@ -1,5 +1,6 @@
 """The one kernel: out[g] = Σ over rows i in group g of x_i y_iᵀ."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -45,10 +46,19 @@ def grouped_product(
         masked = Partial(partial(_masked_products, num_groups), factors)
         width = max(max(num_groups * p, q) for p, q in sizes)
         return tiles.sum_rows(masked, (rows, group, wanted), wanted, width, few)
-    # Large tiles multiply faster, but each group's last tile is on average half empty.
-    size = min(max(len(group) // (6 * num_groups) // 32 * 32, 64), 4096)
+    size = _tile_size(len(group) / num_groups)
     tiling = tiles.by_group(jnp.where(wanted, group, num_groups), num_groups, size)
     return tiles.sum_tiles(Partial(_products, factors), rows, tiling)
+
+
+def _tile_size(group_rows: float) -> int:
+    """Large tiles multiply faster, but a group's last tile is partly empty.
+
+    A whole number of tiles just holds a group of average size, so equal groups waste little.
+    """
+    room = group_rows + 3 * math.sqrt(group_rows)
+    count = max(math.ceil(room / 4096), min(math.ceil(room / 256), 4))
+    return 16 * math.ceil(room / count / 16)
 
 
 def _products(factors: Factors, rows: Any, filled: Array) -> list[Array]:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl.numerics.transforms import one_at_a_time
 from jaxlsrl.pytree import pytree
@@ -11,7 +12,13 @@ from jaxlsrl.pytree import pytree
 # each 400 MB in float32, and solves one in every iteration.
 MAX_DENSE_UNKNOWNS = 10_000
 
-_lu_solve = one_at_a_time(lambda matrix, rhs: jnp.linalg.solve(matrix, rhs))
+
+@one_at_a_time
+def _lu_solve(matrix: Array, rhs: Array) -> Array:
+    """Eliminating on [matrix | rhs] applies the pivots within LAPACK, where JAX would loop."""
+    factored = lax.linalg.lu(jnp.column_stack([matrix, rhs]))[0]
+    upper, eliminated = factored[:, : len(matrix)], factored[:, len(matrix) :]
+    return solve_triangular(upper, eliminated).reshape(rhs.shape)
 
 
 def solve(matrix: Array, rhs: Array) -> Array:

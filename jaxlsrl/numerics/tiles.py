@@ -165,7 +165,7 @@ def sum_rows(function: TileFunction, rows: Any, wanted: Array, width: int, few: 
 
     If `few` rows are wanted as a rule, they are first packed together.
     """
-    size = min(_tile_size(width), max(len(wanted) // 16, 512)) if few else _tile_size(width)
+    size = min(_tile_size(width), 512 * max(len(wanted) // 8192, 1)) if few else _tile_size(width)
     if len(wanted) <= 2 * size:
         return function(rows, jnp.ones_like(wanted))
     tiling = (packed if few else in_place)(wanted, size)

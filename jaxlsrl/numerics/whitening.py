@@ -5,6 +5,8 @@ triangular with a positive diagonal, so it leaves Cholesky sigma points unchange
 depend on it, so it is never differentiated.
 """
 
+import itertools
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -13,6 +15,7 @@ from jaxlsrl.numerics.precision import scramble
 
 # No direction is magnified beyond this share of its columns' size, or rounding would pass for data.
 _FLOOR = 1e-4
+_BLOCK = 128  # narrower blocks save operations, but multiply more slowly
 
 
 def sketch(vectors: Array, weight: Array, index: Array) -> Array:
@@ -52,8 +55,16 @@ def whitener(factor: Array, diagonal: Array | bool = False) -> Array:
 
 
 def apply(whitener: Array, vectors: Array) -> Array:
-    """`vectors @ whitener`, for rows that `features.dense` may have laid out by column."""
-    return (whitener.T @ vectors.T).T
+    """`vectors @ whitener`."""
+    return jnp.vstack(apply_in_blocks(whitener, vectors)).T
+
+
+def apply_in_blocks(whitener: Array, vectors: Array) -> list[Array]:
+    """`(vectors @ whitener).T` in blocks of rows, which skip the zeros of a wide whitener."""
+    n = len(whitener)
+    count = min(max(n // _BLOCK, 1), 4)
+    edges = [n * i // count for i in range(count + 1)]
+    return [whitener[:j, i:j].T @ vectors[:, :j].T for i, j in itertools.pairwise(edges)]
 
 
 def invert(triangle: Array) -> Array:

@@ -1,5 +1,6 @@
 """Approximate policy iteration with linear action models (Yao & Szepesvári, 2012)."""
 
+import dataclasses
 from typing import Any, Unpack
 
 import jax.numpy as jnp
@@ -7,7 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl.checks import as_float, in_range, require_in_range
-from jaxlsrl.data.rows import require_finite_features, where_rows
+from jaxlsrl.data import rows as row_tools
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features.base import FeatureMap, as_feature_map
+from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
@@ -51,6 +55,21 @@ def lam_api(
     require_in_range(reward_ridge=reward_ridge)
     solution = _lam_api(moments, states, settings, as_float(reward_ridge))
     return driver.checked(solution, settings, lambda: _raise_cause(moments, states))
+
+
+def fit_rows(
+    data: Transitions,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    reward_ridge: Any = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """`lam_api` with the logged rows for its support, which saves passes over them."""
+    features, settings = as_feature_map(features), make_settings(discount, **options)
+    require_in_range(reward_ridge=reward_ridge)
+    solution = _fit_rows(data, features, settings, as_float(reward_ridge))
+    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 
 
 def init(
@@ -101,11 +120,34 @@ def _lam_api(moments: Moments, support: Support, settings: Settings, reward_ridg
     return driver.plan(_build(moments, support, settings, reward_ridge), state_values=True)
 
 
+@compiled
+def _fit_rows(data: Transitions, features: FeatureMap, settings: Settings, reward_ridge: Any) -> Solution:
+    source = feature_source(data, features)
+    moments = moments_of(data, features, source)
+    rows = whitened_rows(source, moments.whitener)
+    states = Support(rows.obs, rows.weight, data.legal)
+    gram = moments.mean("x", "x").sum(axis=0)
+    return driver.plan(_problem(moments, states, gram, settings, reward_ridge), state_values=True)
+
+
 def _build(moments: Moments, support: Support, settings: Settings, reward_ridge: Any) -> Problem:
+    real = support.weight > 0
+    obs = row_tools.where_rows(real, support.obs, support.obs[jnp.argmax(real)])
+    states = dataclasses.replace(support, obs=moments.whitened_features(obs))
+    return _problem(moments, states, None, settings, reward_ridge)
+
+
+def _problem(
+    moments: Moments, states: Support, gram: Array | None, settings: Settings, reward_ridge: Any
+) -> Problem:
+    """`states` has x for its observations, and `gram` is their second moment, if known."""
     settings = settings.cast(moments.sums.dtype)
     tried = ridges.tried_features(moments, settings.ridge)
-    points = _points(moments, support, tried)
-    gram = points.second_moment()
+    x, real = states.obs, states.weight > 0
+    weight = jnp.where(real, states.weight, 0).astype(x.dtype)
+    legal = None if states.legal is None else row_tools.where_rows(real, states.legal, True)
+    points = row_points(None, x, weight, weight.sum(), allowed_actions(x, tried, legal))
+    gram = points.second_moment() if gram is None else gram
     # The paper has no ridge here, so beside an explicit one this only averts a singular matrix.
     prior = ridges.default_prior(moments, 1e-2 if settings.ridge is None else 1e-4)
     diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
@@ -113,20 +155,11 @@ def _build(moments: Moments, support: Support, settings: Settings, reward_ridge:
     dynamics, rewards = whitened_model(moments, settings.ridge, reward_ridge)
     lookahead = settings.solvable_discount * dynamics.reshape(-1, moments.num_features)
     equations = StateValues(points, gram, BlockDiagonal.of(blocks), lookahead, rewards.ravel())
-    valid = jnp.isfinite(gram).all() & (support.weight >= 0).all() & (support.weight > 0).any()
+    valid = jnp.isfinite(gram).all() & (states.weight >= 0).all() & real.any()
     return dense_problem(equations, settings, moments, tried, valid & in_range(ridge=reward_ridge))
-
-
-def _points(moments: Moments, support: Support, tried: Array) -> Points:
-    real, dtype = support.weight > 0, moments.sums.dtype
-    obs = where_rows(real, support.obs, support.obs[jnp.argmax(real)])
-    x = moments.whitened_features(obs)
-    weight = jnp.where(real, support.weight, 0).astype(dtype)
-    legal = None if support.legal is None else where_rows(real, support.legal, True)
-    return row_points(None, x, weight, weight.sum(), allowed_actions(x, tried, legal))
 
 
 def _raise_cause(moments: Moments, support: Support) -> None:
     driver.require_valid_moments(moments)
-    require_finite_features(moments.features, support.obs, np.asarray(support.weight) > 0, "support")
+    row_tools.require_finite_features(moments.features, support.obs, np.asarray(support.weight) > 0, "support")
     raise ValueError("support needs finite weights that are not negative, and not all 0.")

@@ -107,10 +107,8 @@ class Points:
     def _spread(self, shares: Array, wanted: Array, few: bool = False) -> Array:
         """The tally with any (P, A) shares in the place of π."""
         rows, groups = (self.left, self.ahead, self.weight, shares), (self._sources, self._num_sources)
-        factors = Partial(_factors if self.source is not None else _transposed_factors)
+        factors = Partial(_factors if self.source is None or self.columns is None else _factors_by_column)
         (sums,) = grouped_product(factors, rows, *groups, wanted, few)
-        if self.source is None:
-            return self.scale * sums[0].T
         return self.scale * sums.reshape(-1, sums.shape[-1])
 
     def _grouped(self, actions: Array, wanted: Array) -> Array:
@@ -149,13 +147,14 @@ def row_points(
 
 def _factors(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
     left, ahead, weight, shares = rows
-    left = (jnp.where(counted, weight, 0)[:, None] * (ahead if left is None else left)).T
-    if shares is None:
-        return [(left, ahead.T)]
-    left, ahead, shares = materialize((left, ahead.T, shares.T))
+    left = jnp.where(counted, weight, 0)[:, None] * (ahead if left is None else left)
+    if shares is not None:
+        ahead = (shares[:, :, None] * ahead[:, None]).reshape(len(ahead), -1)
+    return [(left.T, ahead.T)]
+
+
+def _factors_by_column(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
+    """The same, for a narrow left factor that the kernel goes on to mask by action."""
+    ((left, ahead),) = _factors((*rows[:3], None), counted)
+    left, ahead, shares = materialize((left, ahead, rows[3].T))
     return [(left, outer_columns(shares, ahead))]
-
-
-def _transposed_factors(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
-    """XLA multiplies narrow factors twice as fast with the taller one first."""
-    return [(y, x) for x, y in _factors(rows, counted)]
