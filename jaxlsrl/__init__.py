@@ -16,3 +16,17 @@ from jaxlsrl.planners.solution import Solution, Status
 from jaxlsrl.planners.sppi import sppi
 from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
 from jaxlsrl.policy import LinearPolicy, linear_policy
+from jaxlsrl.data.datasets import from_d4rl, from_episodes, from_minari
+from jaxlsrl.data.ids import encode as encode_ids
+from jaxlsrl.data.tables import from_table
+from jaxlsrl.models.bayes import prior_from, sample_posterior, uninformed_prior
+from jaxlsrl.models.gaussian import gaussian_model
+from jaxlsrl.models.partition import partition
+from jaxlsrl.models.stream import Stream, stream, summarize_stream
+from jaxlsrl.numerics.sigma import fifth_order_points
+from jaxlsrl.online.control import learn_online
+from jaxlsrl.online.sarsa import sarsa
+from jaxlsrl.planners.evaluation import lstd, lstdq
+from jaxlsrl.planners.td import td, td_update
+from jaxlsrl.storage import load, save
+from jaxlsrl.policy import LinearValue, Policy

@@ -11,6 +11,7 @@ from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.features.combine import Precomputed
 from jaxlsrl.numerics.precision import as_floating
 from jaxlsrl.numerics.transforms import jit
 from jaxlsrl.pytree import pytree, static
@@ -72,6 +73,11 @@ class LinearPolicy:
         """The same values, acted on ε-greedily, by Boltzmann's rule, or with neither, greedily."""
         return dataclasses.replace(self, rule=make_rule(epsilon, temperature))
 
+    def on_features(self) -> "LinearPolicy":
+        """The same policy for observations that are its feature vectors, as in a learned model."""
+        space = Space(self.weights.shape[-1:], self.space.labels, masked=self.space.masked)
+        return dataclasses.replace(self, features=Precomputed(), space=space)
+
     def _observations(self, obs: Any) -> Array:
         if self.weights.ndim != 2:
             raise ValueError("This is a batch of policies; map over it with jax.vmap.")
@@ -99,6 +105,24 @@ def linear_policy(features: FeatureMap, weights: Any, obs_shape: tuple[int, ...]
     weights = as_floating(weights)
     tried = jnp.ones(weights.shape, bool)
     return LinearPolicy(weights, base.as_feature_map(features), tried, Rule(), Space(tuple(obs_shape)))
+
+
+@pytree
+class LinearValue:
+    """State values V(s) = weights · φ(s). Call it on one observation or a batch."""
+
+    weights: Array  # (n,)
+    features: FeatureMap
+    space: Space = static()
+
+    def __call__(self, obs: Any) -> Array:
+        one_action = linear_policy(self.features, self.weights[..., None, :], self.space.obs_shape)
+        return dataclasses.replace(one_action, space=self.space).q(obs)[..., 0]
+
+
+def probabilities_of(policy: Any, obs: Array, legal: Array | None) -> Array:
+    """Any policy's probabilities; it is given masks only if there are some."""
+    return policy.probabilities(obs) if legal is None else policy.probabilities(obs, legal=legal)
 
 
 @jit

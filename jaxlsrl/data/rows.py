@@ -73,13 +73,26 @@ def is_valid(data: Transitions) -> Array:
     return ~faults.bad_rows(data.fields, data.num_actions).any()
 
 
-def raise_cause(data: Transitions, features: FeatureMap) -> NoReturn:
+def continues_previous(data: Transitions) -> Array:
+    """Which rows take up where the row before them left off."""
+    joined = (data.obs[1:] == data.next_obs[:-1]).all(axis=range(1, data.obs.ndim))
+    joined &= (data.weight[:-1] > 0) & (data.weight[1:] > 0) & ~data.terminal[:-1]
+    if data.episode is not None:
+        joined &= data.episode[1:] == data.episode[:-1]
+    return jnp.append(False, joined)
+
+
+def raise_cause(
+    data: Transitions,
+    features: FeatureMap,
+    otherwise: str = "The features, rewards or weights overflow when squared. Rescale them.",
+) -> NoReturn:
     """Explains why concrete rows gave no finite statistics."""
     faults.raise_first_fault(data.fields, data.num_actions)
     real = np.asarray(data.weight) > 0
     require_finite_features(features, data.obs, real, "obs")
     require_finite_features(features, data.next_obs, real & ~np.asarray(data.terminal), "next_obs")
-    raise ValueError("The features, rewards or weights overflow when squared. Rescale them.")
+    raise ValueError(otherwise)
 
 
 def require_finite_features(features: FeatureMap, obs: Array, used: Any, name: str) -> None:

@@ -142,6 +142,8 @@ def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
         for name, dtype in (integers | dict.fromkeys(("terminal", "start"), np.bool_)).items():
             if fields[name] is not None:
                 fields[name] = fields[name].astype(dtype)
+    if xp is jnp:
+        return jax.tree.map(jnp.asarray, fields)
     # Copied, since a CPU device may share the memory of an array that the user goes on to change.
     return jax.device_put(fields, may_alias=False)
 

@@ -3,4 +3,23 @@
 from jaxlsrl.envs.base import Environment, environment
 from jaxlsrl.envs.chains import boyan_chain, chain, paper_chain
 from jaxlsrl.envs.finite import FiniteMDP, finite_mdp, random_mdp
+from jaxlsrl.envs.gymnax import from_gymnax
+from jaxlsrl.envs.learned import abstracted_mdp, gaussian_mdp
+from jaxlsrl.envs.maze import Maze
 from jaxlsrl.envs.pendulum import Pendulum
+
+__all__ = [
+    "Environment",
+    "FiniteMDP",
+    "Maze",
+    "Pendulum",
+    "abstracted_mdp",
+    "boyan_chain",
+    "chain",
+    "environment",
+    "finite_mdp",
+    "from_gymnax",
+    "gaussian_mdp",
+    "paper_chain",
+    "random_mdp",
+]

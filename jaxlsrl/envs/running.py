@@ -9,6 +9,7 @@ from jaxlsrl.checks import as_float, in_range, is_concrete, require_count, requi
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs import gym, simulate
 from jaxlsrl.envs.base import Environment
+from jaxlsrl.envs.gymnax import from_gymnax
 from jaxlsrl.envs.simulate import Evaluation
 from jaxlsrl.policy import Policy
 from jaxlsrl.pytree import as_pytree
@@ -22,18 +23,20 @@ def collect(
     episodes: Any = None,
     policy: Policy | None = None,
     start: Any = None,
+    action_mask: bool = False,
 ) -> Transitions:
     """Exactly `steps` rows, resetting as episodes end.
 
     Args:
-        env: an environment of `lsrl.envs`, or a Gymnasium one, single or vector.
+        env: an environment of `lsrl.envs`, of gymnax, or of Gymnasium, single or vector.
         episodes: rows after this many episodes are padding. If `steps` is too few to finish them,
             that is an error, or under a trace NaN rewards, which no planner accepts.
         policy: uniformly random actions by default.
         start: a state, or a function from a key to one, in place of the environment's `reset`.
+        action_mask: take legal actions from a Gymnasium environment's `info["action_mask"]`.
     """
     require_count(steps=steps)
-    _require_same_actions(env, policy)
+    env = _prepared(env, policy)
     if episodes is not None and is_concrete(episodes) and not episodes >= 1:
         raise ValueError(f"episodes must be at least 1, but is {episodes}.")
     if isinstance(env, Environment):
@@ -41,7 +44,7 @@ def collect(
             key, env, policy, _as_start(start), episodes, steps=steps, horizon=env.horizon
         )
     else:
-        data, ended = gym.record(key, env, policy, start, episodes, steps=steps)
+        data, ended = gym.record(key, env, policy, start, episodes, steps=steps, masks=action_mask)
     if episodes is None:
         return data
     if not is_concrete(enough := ended >= episodes):
@@ -60,7 +63,7 @@ def rollout(
     start: Any = None,
 ) -> Transitions:
     """One episode, as `horizon` rows; those after its end are padding."""
-    _require_same_actions(env, policy)
+    env = _prepared(env, policy)
     if not isinstance(env, Environment):
         steps = _horizon(horizon, gym.time_limit(env))
         return gym.record(key, env, policy, start, 1, steps=steps)[0]
@@ -85,7 +88,7 @@ def evaluate(
     """
     require_count(episodes=episodes)
     require_in_range(discount=discount)
-    _require_same_actions(env, policy)
+    env = _prepared(env, policy)
     if not isinstance(env, Environment):
         horizon = _horizon(horizon, gym.time_limit(env))
         return gym.score(key, env, policy, start, discount, episodes=episodes, horizon=horizon)
@@ -109,10 +112,7 @@ def _horizon(given: int | None, default: int | None) -> int:
     return horizon
 
 
-def _require_same_actions(env: Any, policy: Any) -> None:
+def _prepared(env: Any, policy: Any) -> Any:
     if policy is not None and not hasattr(policy, "sample"):
         raise TypeError(f"{type(policy).__name__} is no policy. From a Solution, pass its .policy.")
-    if isinstance(env, Environment) and getattr(policy, "num_actions", 0) > env.num_actions:
-        raise ValueError(
-            f"The policy has {policy.num_actions} actions, but the environment {env.num_actions}."
-        )
+    return from_gymnax(env) if hasattr(env, "step_env") else env

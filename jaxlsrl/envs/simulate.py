@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlsrl.data.transitions import Transitions
@@ -42,12 +43,29 @@ def first_state(key: Array, env: Environment, start: Any) -> Any:
     return start
 
 
+def env_indices(policy: Any, actions: range) -> np.ndarray:
+    """For each of the policy's actions, its index among an environment's `actions`.
+
+    Labels that are the environment's own actions count as those; a log may have lacked some.
+    """
+    labels = getattr(getattr(policy, "space", None), "labels", None)
+    if labels is not None and all(label in actions for label in labels):
+        return np.array([actions.index(label) for label in labels], np.int32)
+    count = getattr(policy, "num_actions", len(actions))
+    if count > len(actions) or (labels is not None and count < len(actions)):
+        raise ValueError(f"The policy's actions {labels or count} do not match the environment's {actions}.")
+    return np.arange(count, dtype=np.int32)
+
+
 def advance(keys: Array, env: Environment, policy: Policy | None, state: Any) -> tuple[Any, Step]:
     """One step, with one key for the policy and one for the environment."""
     obs, legal = env.observe(state), env.legal(state)
     if policy is not None:
-        masks: dict[str, Any] = {} if legal is None else {"legal": legal}
-        action = policy.sample(keys[0], obs, **masks)
+        indices = env_indices(policy, range(env.num_actions))
+        masks: dict[str, Any] = {} if legal is None else {"legal": legal[indices]}
+        action = jnp.reshape(policy.sample(keys[0], obs, **masks), ()).astype(jnp.int32)
+        if (indices != np.arange(len(indices))).any():
+            action = jnp.where(action < 0, action, jnp.asarray(indices)[action])
     elif legal is None:
         action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
     else:

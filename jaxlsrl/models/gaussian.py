@@ -1,12 +1,17 @@
-"""SPPI's joint Gaussian over [φ(s, a), r, φ(s')], as a view of `Moments`."""
+"""SPPI's joint Gaussian over [φ(s, a), r, φ(s')] and its Gaussian MDP, as views of `Moments`."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl.models.moments import Moments, rebase
-from jaxlsrl.numerics.linear import block_diagonal
+from jaxlsrl.models.ridge import action_priors
+from jaxlsrl.numerics import whitening
+from jaxlsrl.numerics.linear import block_diagonal, selective_ridge, solve
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
-from jaxlsrl.numerics.sigma import Gaussian
+from jaxlsrl.numerics.sigma import Gaussian, covariance_root
+from jaxlsrl.numerics.transforms import compiled
+from jaxlsrl.pytree import pytree
 
 
 @full_precision
@@ -19,7 +24,7 @@ def joint_gaussian(moments: Moments, *, whitened: bool = False) -> Gaussian:
     if not whitened:
         moments = rebase(moments, jnp.eye(moments.num_features, dtype=moments.sums.dtype))
     n = moments.num_features
-    sums = moments.sums / positive_or_one(moments.counts.sum())
+    sums = moments.by_action / positive_or_one(moments.counts.sum())
     state, outcome = slice(1, n + 1), slice(n + 1, None)
     cross = sums[:, state, outcome].reshape(-1, n + 1)
     outcomes = sums[:, outcome, outcome].sum(axis=0)
@@ -35,3 +40,66 @@ def project(gaussian: Gaussian, basis: Array) -> Gaussian:
         return jnp.concatenate([basis.T @ x[: len(basis)], x[len(basis) :]])
 
     return Gaussian(apply(gaussian.mean), apply(apply(gaussian.covariance).T))
+
+
+@pytree
+class GaussianModel:
+    """Eq. 11–14: φ(s') ~ N(m_next + F φ(s, a), S_next) and r ~ N(m_reward + R φ(s, a), s²).
+
+    All is in the user's coordinates, with φ(s, a) stacked. Covariances are kept as Cholesky roots.
+    """
+
+    F: Array  # (n, A·n)
+    R: Array  # (A·n,)
+    m_next: Array
+    m_reward: Array
+    next_root: Array
+    reward_deviation: Array
+    state_mean: Array  # of the logged φ(s)
+    state_root: Array
+
+    @property
+    @full_precision
+    def S_next(self) -> Array:
+        return self.next_root @ self.next_root.T
+
+    @full_precision
+    def sample(self, key: Array, phi: Array, action: Array) -> tuple[Array, Array]:
+        """Next features and a reward, given one feature vector."""
+        n = len(phi)
+        stacked = jnp.outer(jnp.arange(len(self.R) // n) == action, phi).ravel()
+        noise = jax.random.normal(key, (n + 1,), self.F.dtype)
+        reward = self.m_reward + self.R @ stacked + self.reward_deviation * noise[n]
+        return self.m_next + self.F @ stacked + self.next_root @ noise[:n], reward
+
+    @full_precision
+    def sample_state(self, key: Array) -> Array:
+        noise = jax.random.normal(key, self.state_mean.shape, self.F.dtype)
+        return self.state_mean + self.state_root @ noise
+
+
+@compiled
+def gaussian_model(moments: Moments) -> GaussianModel:
+    """The maximum-likelihood Gaussian MDP. Where Σ_sa is singular, the default ridge picks F."""
+    mean, covariance = joint_gaussian(moments, whitened=True)
+    n, m = moments.num_features, moments.num_actions * moments.num_features
+    inputs, cross = covariance[:m, :m], covariance[:m, m:]
+    penalty = selective_ridge(inputs[None], block_diagonal(action_priors(moments))[None])[0]
+    slopes = solve(inputs + penalty, cross)  # of r, then of y
+    offsets, noise = mean[m:] - mean[:m] @ slopes, covariance[m:, m:] - cross.T @ slopes
+    # The whitened rows' own sizes set the jitter, as they set the rounding in these differences.
+    next_root = covariance_root(Gaussian(jnp.sqrt(jnp.diag(moments.pooled())), noise[1:, 1:]), (n,))
+    state = moments.mean("1", "x").sum(axis=(0, 1))
+    spread = moments.mean("x", "x").sum(axis=0) - jnp.outer(state, state)
+    to_user = whitening.invert(moments.whitener).T
+    slopes = (moments.whitener @ slopes.reshape(-1, n, n + 1)).reshape(m, n + 1)
+    return GaussianModel(
+        F=to_user @ slopes[:, 1:].T,
+        R=slopes[:, 0],
+        m_next=to_user @ offsets[1:],
+        m_reward=offsets[0],
+        next_root=to_user @ next_root,
+        reward_deviation=jnp.sqrt(jnp.maximum(noise[0, 0], 0)),
+        state_mean=to_user @ state,
+        state_root=to_user @ covariance_root(Gaussian(state, spread), (n,)),
+    )

@@ -1,6 +1,7 @@
 """`Moments`: the one sufficient statistic."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,10 @@ from jax.scipy.linalg import block_diag, solve_triangular
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
+from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
 from jaxlsrl.numerics.transforms import compiled
 from jaxlsrl.pytree import pytree, static
@@ -27,11 +30,12 @@ class Moments:
     their leaves. Invalid rows under a trace leave NaN in `sums`.
     """
 
-    sums: Array  # (A, 2n + 2, 2n + 2)
+    sums: Array  # (A, 2n + 2, 2n + 2); with a partition, one such array a component
     whitener: Array  # (n, n)
     one_hot: Array  # no feature was negative, and no observation had two non-zero ones
     features: FeatureMap
     space: Space = static()
+    partition: Partition | None = None
 
     @property
     def num_actions(self) -> int:
@@ -42,9 +46,20 @@ class Moments:
         return self.whitener.shape[-1]
 
     @property
+    def by_action(self) -> Array:
+        """`sums`, over all components together."""
+        return self.sums if self.partition is None else self.sums.sum(axis=-4)
+
+    @property
     def counts(self) -> Array:
         """The total weight of each action's rows."""
-        return self.sums[..., 0, 0]
+        return self.by_action[..., 0, 0]
+
+    def scaled(self, factor: Any) -> "Moments":
+        """As if each row had counted `factor` times, which below 1 is forgetting."""
+        if is_concrete(factor) and not 0 <= factor < np.inf:
+            raise ValueError(f"factor must be finite and at least 0, but is {factor}.")
+        return dataclasses.replace(self, sums=self.sums * jnp.where(factor >= 0, factor, jnp.nan))
 
     @property
     def valid(self) -> Array:
@@ -54,7 +69,7 @@ class Moments:
         """One block of `sums` over the total weight, (A, p, q). A side is "1", "x", "r" or "y"."""
         n = self.num_features
         part = {"1": (0, 1), "x": (1, n + 1), "r": (n + 1, n + 2), "y": (n + 2, 2 * n + 2)}
-        block = self.sums[:, slice(*part[left]), slice(*part[right])]
+        block = self.by_action[:, slice(*part[left]), slice(*part[right])]
         return block / positive_or_one(self.counts.sum())
 
     def pooled(self) -> Array:
@@ -82,7 +97,7 @@ class Moments:
 
     def __repr__(self) -> str:
         known = isinstance(self.sums, Array) and is_concrete(self.sums)
-        rows = f"counts={np.asarray(self.sums)[..., 0, 0]}, " if known else ""
+        rows = f"counts={self.counts}, " if known else ""
         return f"Moments({rows}sums of shape {getattr(self.sums, 'shape', None)})"
 
 
@@ -101,13 +116,13 @@ def rebase(moments: Moments, whitener: Array) -> Moments:
 def pooled_whitener(*parts: Moments) -> Array:
     """The whitener of all the parts' rows together."""
     total = positive_or_one(jnp.stack([part.counts.sum() for part in parts]).sum())
-    factors = [
+    factors = []
+    for part in jax.lax.stop_gradient(parts):
+        pooled = part.pooled()
+        root = covariance_root(Gaussian(jnp.zeros_like(pooled[0]), pooled)).T
         # An unused feature's place in a whitener is a placeholder, not a size.
-        jnp.sqrt(part.counts.sum() / total)
-        * whitening.invert(part.whitener)
-        * (jnp.diag(part.pooled()) > 0)
-        for part in jax.lax.stop_gradient(parts)
-    ]
+        used = (jnp.diag(pooled) > 0) * whitening.invert(part.whitener)
+        factors.append(jnp.sqrt(part.counts.sum() / total) * root @ used)
     one_hot = jnp.stack([part.one_hot for part in parts]).all()
     return whitening.whitener(jnp.vstack(factors), one_hot)
 
@@ -124,17 +139,21 @@ def require_compatible(a: Moments, b: Moments) -> None:
             f"These Moments do not match: {a.num_actions} actions, {a.num_features} features and "
             f"{a.space}, against {b.num_actions}, {b.num_features} and {b.space}."
         )
-    (first, structure), (second, other) = map(jax.tree.flatten, (a.features, b.features))
+    (first, structure), (second, other) = (jax.tree.flatten(_maps(x)) for x in (a, b))
     if structure != other or (
         is_concrete(first, second) and not all(map(np.array_equal, first, second))
     ):
-        raise ValueError("These Moments were made with different feature maps.")
+        raise ValueError("These Moments were made with different feature maps or partitions.")
+
+
+def _maps(moments: Moments) -> Any:
+    return moments.features, moments.partition
 
 
 @compiled
 def _merge(a: Moments, b: Moments) -> Moments:
     whitener = pooled_whitener(a, b)
     sums = rebase(a, whitener).sums + rebase(b, whitener).sums
-    for first, second in zip(*map(jax.tree.leaves, (a.features, b.features)), strict=True):
+    for first, second in zip(jax.tree.leaves(_maps(a)), jax.tree.leaves(_maps(b)), strict=True):
         sums *= jnp.where(jnp.array_equal(first, second), 1, jnp.nan)
-    return Moments(sums, whitener, a.one_hot & b.one_hot, a.features, a.space)
+    return dataclasses.replace(a, sums=sums, whitener=whitener, one_hot=a.one_hot & b.one_hot)

@@ -17,6 +17,7 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.grouped import grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
@@ -26,18 +27,21 @@ from jaxlsrl.numerics.transforms import compiled
 _STORED_FEATURES = 2**19
 
 
-def summarize(data: Transitions, features: FeatureMap) -> Moments:
-    """Everything that SPPI and LAM-API need to know about the rows, in constant size."""
+def summarize(data: Transitions, features: FeatureMap, *, partition: Partition | None = None) -> Moments:
+    """Everything that SPPI and LAM-API need to know about the rows, in constant size.
+
+    With a `partition`, each of its components gets its own sums, and SPPI one Gaussian for each.
+    """
     features = base.as_feature_map(features)
-    moments, valid = _summarize(data, features)
+    moments, valid = _summarize(data, features, partition)
     if is_concrete(valid) and not valid:
         row_tools.raise_cause(data, features)
     return moments
 
 
 @compiled
-def _summarize(data: Transitions, features: FeatureMap) -> tuple[Moments, Array]:
-    moments = moments_of(data, features, feature_source(data, features))
+def _summarize(data: Transitions, features: FeatureMap, partition: Partition | None) -> tuple[Moments, Array]:
+    moments = moments_of(data, features, feature_source(data, features), partition)
     return moments, moments.valid
 
 
@@ -64,14 +68,29 @@ def _unchanged(rows: Rows) -> Rows:
     return rows
 
 
-def moments_of(data: Transitions, features: FeatureMap, source: Source) -> Moments:
+def moments_of(
+    data: Transitions, features: FeatureMap, source: Source, partition: Partition | None = None
+) -> Moments:
     """`summarize`, for use inside compiled code."""
-    space, real = data.space, data.weight > 0
+    space, group, count = data.space, data.action, data.num_actions
     whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight)))
+    if partition is not None:
+        _require_room(partition.size * count * (2 * len(whitener) + 2) ** 2)
+        group, count = partition.assign(data) * count + group, partition.size * count
     factors = Partial(_factors, source.read, whitener)
-    sums = _symmetric(grouped_product(factors, source.arrays, data.action, data.num_actions, real))
+    sums = _symmetric(grouped_product(factors, source.arrays, group, count, data.weight > 0))
+    if partition is not None:
+        sums = sums.reshape(partition.size, data.num_actions, *sums.shape[1:])
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
-    return Moments(sums, whitener, one_hot, features, space)
+    return Moments(sums, whitener, one_hot, features, space, partition)
+
+
+def _require_room(entries: int) -> None:
+    if entries > MAX_DENSE_UNKNOWNS**2:
+        raise ValueError(
+            f"This partition needs {entries:,} sums; the limit is {MAX_DENSE_UNKNOWNS**2:,}. Use "
+            "fewer components or features."
+        )
 
 
 def whitened_rows(source: Source, whitener: Array) -> Rows:

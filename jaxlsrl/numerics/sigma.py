@@ -6,6 +6,7 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -13,6 +14,7 @@ from jaxlsrl.numerics.precision import as_floating, full_precision
 from jaxlsrl.numerics.transforms import with_derivative
 
 _MAX_BOOST = 256  # of the jitter; a matrix that needs more is no covariance
+_MAX_FIFTH_ORDER = 300  # its points then take 200 MB
 
 
 class Gaussian(NamedTuple):
@@ -101,3 +103,23 @@ def unscented_transform(function: Callable[[Array], Array], sigma: SigmaPoints) 
     mean = sigma.weights @ images
     centered = images - mean
     return Gaussian(mean, (sigma.weights[:, None] * centered).T @ centered)
+
+
+def fifth_order_points(
+    mean: ArrayLike, covariance: ArrayLike, kappa: ArrayLike = 0.0, *, blocks: Sequence[int] | None = None
+) -> SigmaPoints:
+    """2d² + 1 points that match a Gaussian's moments up to the fifth order. κ plays no part.
+
+    They lie at ±√3 along each axis and each pair of axes of the Cholesky factor. Above four
+    dimensions some weights are negative.
+    """
+    mean, covariance = as_floating(mean), as_floating(covariance)
+    d = len(mean)
+    if d > _MAX_FIFTH_ORDER:
+        raise ValueError(f"The fifth-order rule is limited to {_MAX_FIFTH_ORDER} dimensions, not {d}.")
+    axes = 3**0.5 * covariance_root(Gaussian(mean, covariance), blocks).T
+    i, j = np.triu_indices(d, 1)
+    half = jnp.vstack([axes, axes[i] + axes[j], axes[i] - axes[j]])
+    shares = np.repeat([(4 - d) / 18, 1 / 36], [d, 2 * len(i)])
+    weights = jnp.asarray(np.concatenate([[1 - 2 * shares.sum()], shares, shares]), mean.dtype)
+    return SigmaPoints(jnp.vstack([mean, mean + half, mean - half]), weights)

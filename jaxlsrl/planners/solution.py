@@ -1,6 +1,5 @@
 """What a planner returns."""
 
-import dataclasses
 import enum
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl.checks import is_concrete
-from jaxlsrl.policy import LinearPolicy
+from jaxlsrl.policy import LinearPolicy, LinearValue
 from jaxlsrl.pytree import pytree
 
 
@@ -58,9 +57,7 @@ class Solution:
         """LAM-API's state value, V = θ · φ(obs)."""
         if self.theta is None:
             raise ValueError("Only LAM-API learns state values; use policy.q(obs).")
-        tried = self.policy.tried[..., :1, :]
-        as_q = dataclasses.replace(self.policy, weights=self.theta[..., None, :], tried=tried)
-        return as_q.q(obs)[..., 0]
+        return LinearValue(self.theta, self.policy.features, self.policy.space)(obs)
 
     def __repr__(self) -> str:
         if not (isinstance(self.status, Array | np.ndarray) and is_concrete(self.status)):

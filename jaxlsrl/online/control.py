@@ -1,0 +1,144 @@
+"""Online control: act for an episode, update the moments, and replan from the last policy."""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlsrl.checks import as_float, require_count, require_in_range
+from jaxlsrl.envs import simulate
+from jaxlsrl.envs.base import Environment
+from jaxlsrl.features.base import FeatureMap, as_feature_map
+from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.stream import Stream, stream
+from jaxlsrl.numerics.precision import full_precision
+from jaxlsrl.planners.lam import lam_api
+from jaxlsrl.planners.solution import Status
+from jaxlsrl.planners.sppi import sppi
+from jaxlsrl.policy import LinearPolicy
+from jaxlsrl.pytree import pytree
+from jaxlsrl.rules import Rule
+
+
+@pytree
+class Agent:
+    """All that an online learner remembers. Its size does not grow."""
+
+    stream: Stream
+    policy: LinearPolicy  # greedy
+
+
+class OnlineRun(NamedTuple):
+    """The final agent, and one entry for each episode."""
+
+    agent: Agent
+    policies: LinearPolicy  # greedy, after the episode; map over them with `jax.vmap`
+    returns: Array  # while exploring
+    lengths: Array
+
+
+def learn_online(
+    key: Array,
+    env: Environment,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    episodes: int,
+    method: str = "lam",
+    horizon: int = 200,
+    epsilon: Any = 0.5,
+    forgetting: Any = 1.0,
+    ridge: Any = None,
+    iterations: int = 3,
+    support: int = 256,
+    prior: Moments | None = None,
+    agent: Agent | None = None,
+) -> OnlineRun:
+    """Learns while acting ε-greedily, as one `lax.scan` that `vmap` can map over keys.
+
+    Args:
+        method: "lam" or "sppi".
+        horizon: the most steps in an episode.
+        forgetting: the factor on all earlier rows after each episode.
+        iterations: of the planner after each episode.
+        support: how many states LAM-API keeps.
+        prior: moments to begin with; see `prior_from`.
+        agent: from an earlier run, to carry on, perhaps in another environment.
+    """
+    if method not in ("lam", "sppi"):
+        raise ValueError(f"method must be 'lam' or 'sppi', not {method!r}.")
+    require_count(episodes=episodes, horizon=horizon, iterations=iterations, support=support)
+    require_in_range(discount=discount, epsilon=epsilon, forgetting=forgetting, ridge=ridge)
+    numbers = _Numbers(*map(as_float, (discount, epsilon, forgetting, ridge)))
+    horizon = min(horizon, env.horizon or horizon)
+    shape = _Shape(method, episodes, horizon, iterations, support if method == "lam" else None)
+    return _run(key, env, as_feature_map(features), numbers, prior, agent, shape)
+
+
+class _Numbers(NamedTuple):
+    discount: Array
+    epsilon: Array
+    forgetting: Array
+    ridge: Array | None
+
+
+class _Shape(NamedTuple):
+    method: str
+    episodes: int
+    horizon: int
+    iterations: int
+    support: int | None
+
+
+@partial(jax.jit, static_argnames="shape")
+@full_precision
+def _run(
+    key: Array,
+    env: Environment,
+    features: FeatureMap,
+    numbers: _Numbers,
+    prior: Moments | None,
+    agent: Agent | None,
+    shape: _Shape,
+) -> OnlineRun:
+    def play(key: Array, policy: LinearPolicy | None) -> Any:
+        return simulate.record(key, env, policy, None, 1, steps=shape.horizon, horizon=shape.horizon)[0]
+
+    def episode(agent: Agent, key: Array) -> tuple[Agent, Any]:
+        informed = agent.policy.weights.any()  # until then, every action is as good as another
+        data = play(key, agent.policy.with_rule(epsilon=jnp.where(informed, numbers.epsilon, 1)))
+        updated = agent.stream.update(data, forgetting=numbers.forgetting)
+        agent = Agent(updated, _replan(updated, agent.policy, numbers, shape))
+        return agent, (agent.policy, data.reward @ data.weight, (data.weight > 0).sum())
+
+    support_key, key = jax.random.split(key)
+    if agent is None:
+        like = jax.eval_shape(play, key, None)
+        empty = stream(like, features, support=shape.support, prior=prior, key=support_key)
+        agent = Agent(empty, _blank_policy(empty.moments))
+    agent, per_episode = lax.scan(episode, agent, jax.random.split(key, shape.episodes))
+    return OnlineRun(agent, *per_episode)
+
+
+def _blank_policy(moments: Moments) -> LinearPolicy:
+    zeros = jnp.zeros((moments.num_actions, moments.num_features), moments.sums.dtype)
+    return LinearPolicy(zeros, moments.features, zeros == 0, Rule(), moments.space)
+
+
+def _replan(stream: Stream, policy: LinearPolicy, numbers: _Numbers, shape: _Shape) -> LinearPolicy:
+    planner: Any = sppi if shape.method == "sppi" else partial(lam_api, support=stream.support)
+    solution = planner(
+        stream.moments,
+        discount=numbers.discount,
+        ridge=numbers.ridge,
+        max_iterations=shape.iterations,
+        warm_start=policy,
+        history=False,
+    )
+    # A singular system may pass with the next episode's rows; invalid input must show as NaN.
+    failed = solution.status == Status.NUMERICAL_FAILURE
+    weights = jnp.where(failed, policy.weights, solution.policy.weights)
+    return dataclasses.replace(solution.policy, weights=weights)
