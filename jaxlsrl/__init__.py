@@ -30,3 +30,6 @@ from jaxlsrl.planners.evaluation import lstd, lstdq
 from jaxlsrl.planners.td import td, td_update
 from jaxlsrl.storage import load, save
 from jaxlsrl.policy import LinearValue, Policy
+from jaxlsrl.tuning.sweep import sweep
+from jaxlsrl.distributed import merge_hosts, summarize_distributed
+from jaxlsrl.tuning.feature_learning import learn_features, prediction_loss

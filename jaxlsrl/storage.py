@@ -80,7 +80,7 @@ def load(path: str | os.PathLike[str], features: FeatureMap | None = None) -> An
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
             manifest = json.loads(str(arrays["manifest"]))
-            version, content = manifest["version"], manifest["content"]
+            version = int(manifest["version"])
             known = manifest["format"] == "jaxlsrl"
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, OSError, RuntimeError):
             known = False
@@ -91,7 +91,7 @@ def load(path: str | os.PathLike[str], features: FeatureMap | None = None) -> An
             f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}. "
             "Upgrade jaxlsrl."
         )
-    return _decode(content, arrays, features)
+    return _decode(manifest["content"], arrays, features)
 
 
 def _is_ours(x: Any) -> bool:

@@ -1,5 +1,6 @@
 """`Transitions`: logged rows as a pytree."""
 
+import copy
 import dataclasses
 from collections.abc import Hashable, Sequence
 from types import ModuleType
@@ -87,6 +88,12 @@ class Transitions:
     def replace(self, **changes: Any) -> "Transitions":
         """A checked copy with some fields changed, such as `weight`."""
         return dataclasses.replace(self, **changes)
+
+    def unchecked(self, **changes: Any) -> "Transitions":
+        """`replace` without its checks and conversions, for arrays that are in the right form."""
+        copied = copy.copy(self)
+        vars(copied).update(changes)
+        return copied
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class Moments:
         return dataclasses.replace(self, sums=self.sums * jnp.where(factor >= 0, factor, jnp.nan))
 
     @property
+    @jax.jit
     def valid(self) -> Array:
         return jnp.isfinite(self.sums).all() & (self.counts.sum() > 0)
 

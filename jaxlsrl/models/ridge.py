@@ -13,14 +13,14 @@ def unit_ridge(moments: Moments) -> Array:
     return moments.whitener.T @ moments.whitener / positive_or_one(moments.counts.sum())
 
 
-def default_prior(moments: Moments, strength: float = 1e-2) -> Array:
-    """P = strength · G + 1e-8 diag G: the least second moment that counts as evidence.
+def default_prior(moments: Moments, strength: float = 1e-2, floor: float = 1e-8) -> Array:
+    """P = strength · G + floor · diag G: the least second moment that counts as evidence.
 
     It scales with the features, so a change of units changes nothing. The diagonal term hides the
     directions that float32 cannot resolve, in both precisions alike.
     """
     scaled = jnp.sqrt(positive_or_one(moments.mean_squares()))[:, None] * moments.whitener
-    return strength * moments.pooled() + 1e-8 * scaled.T @ scaled
+    return strength * moments.pooled() + floor * scaled.T @ scaled
 
 
 def default_ridge(gram: Array, prior: Array, one_hot: Array) -> Array:

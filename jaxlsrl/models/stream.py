@@ -20,7 +20,7 @@ from jaxlsrl.models import moments as algebra
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoirs, reservoir_of
-from jaxlsrl.models.summary import feature_source, moments_of
+from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import compensated_add
 from jaxlsrl.numerics.transforms import compiled
 from jaxlsrl.pytree import pytree
@@ -82,7 +82,7 @@ def stream(
     """
     require_count(support=support)
     features = as_feature_map(features)
-    shapes = jax.eval_shape(_batch_moments, like, features, partition)
+    shapes = jax.eval_shape(unchecked_summary, like, features, partition)
     zeros = jnp.zeros_like(shapes.sums)
     identity = jnp.eye(shapes.num_features, dtype=zeros.dtype)
     moments = Moments(zeros, identity, jnp.array(True), features, like.space, partition)
@@ -107,9 +107,7 @@ def summarize_stream(
 
 def _chunks(data: Transitions) -> Iterator[Transitions]:
     """Cut in NumPy, since JAX would compile a slice for each new size."""
-    unused = dict.fromkeys(("episode", "start", "next_action"))
-    rows = Transitions.tree_unflatten((data.num_actions, data.labels), (data.fields | unused).values())
-    rows = jax.tree.map(np.asarray, rows)
+    rows = jax.tree.map(np.asarray, data.unchecked(episode=None, start=None, next_action=None))
 
     def chunk(x: np.ndarray, start: int) -> np.ndarray:
         part = x[start : start + _CHUNK]
@@ -119,15 +117,11 @@ def _chunks(data: Transitions) -> Iterator[Transitions]:
         yield jax.tree.map(partial(chunk, start=start), rows)
 
 
-def _batch_moments(data: Transitions, features: FeatureMap, partition: Partition | None) -> Moments:
-    return moments_of(data, features, feature_source(data, features), partition)
-
-
 @compiled
 def _absorb(stream: Stream, data: Transitions, forgetting: Array) -> tuple[Stream, Array]:
     factor = jnp.where(in_range(forgetting=forgetting), forgetting, jnp.nan).astype(stream.lost.dtype)
     old, lost = stream.moments.scaled(factor), stream.lost * factor
-    new = _batch_moments(data, old.features, old.partition)
+    new = unchecked_summary(data, old.features, old.partition)
     # An all-padding batch has no real row to stand in for the others, and must change nothing.
     empty = (data.weight == 0).all()
     new = jax.tree.map(lambda x, y: jnp.where(empty, x, y), old.scaled(0.0), new)

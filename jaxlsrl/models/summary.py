@@ -33,16 +33,16 @@ def summarize(data: Transitions, features: FeatureMap, *, partition: Partition |
     With a `partition`, each of its components gets its own sums, and SPPI one Gaussian for each.
     """
     features = base.as_feature_map(features)
-    moments, valid = _summarize(data, features, partition)
-    if is_concrete(valid) and not valid:
+    moments = unchecked_summary(data, features, partition)
+    if is_concrete(moments) and not moments.valid:
         row_tools.raise_cause(data, features)
     return moments
 
 
 @compiled
-def _summarize(data: Transitions, features: FeatureMap, partition: Partition | None) -> tuple[Moments, Array]:
-    moments = moments_of(data, features, feature_source(data, features), partition)
-    return moments, moments.valid
+def unchecked_summary(data: Transitions, features: FeatureMap, partition: Partition | None) -> Moments:
+    """`summarize`, with NaN in place of errors."""
+    return moments_of(data, features, feature_source(data, features), partition)
 
 
 class Source(NamedTuple):

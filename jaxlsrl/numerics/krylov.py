@@ -17,23 +17,25 @@ _PATIENCE = 3  # restarts without progress, after which rounding is all that is 
 def solve_iteratively(
     apply: Operator,
     rhs: Array,
-    preconditioners: tuple[Operator, Operator],
+    diagonal: Array,
+    refine: tuple[Operator, Operator],
     guess: Array | None,
     restart: int,
 ) -> Array:
     """Solves `apply(x) = rhs` by preconditioned GMRES, or gives NaN if that stalls far short.
 
-    `preconditioners` approximate the inverses of the matrix and of its transpose. The matrices of
-    LSTD are not symmetric, which rules out conjugate gradients.
+    The equations are divided by `diagonal`. `refine` then approximates the inverses of what is
+    left, for the matrix and for its transpose. The matrices of LSTD are not symmetric, which rules
+    out conjugate gradients.
     """
-    forward, backward = preconditioners
-    guess = None if guess is None else lax.stop_gradient(guess)
-    return lax.custom_linear_solve(
-        apply,
-        rhs,
-        solve=lambda matvec, b: _restarted(matvec, b, forward, guess, restart),
-        transpose_solve=lambda vecmat, b: _restarted(vecmat, b, backward, None, restart),
-    )
+    diagonal, guess = lax.stop_gradient((diagonal, guess))
+
+    def solver(precondition: Operator, start: Array | None) -> Callable[[Operator, Array], Array]:
+        return lambda matvec, b: _restarted(
+            lambda x: matvec(x) / diagonal, b / diagonal, precondition, start, restart
+        )
+
+    return lax.custom_linear_solve(apply, rhs, solver(refine[0], guess), solver(refine[1], None))
 
 
 def _restarted(
@@ -42,18 +44,19 @@ def _restarted(
     eps = jnp.finfo(rhs.dtype).eps
 
     def assess(x: Array) -> tuple[Array, Array]:
-        residual = precondition(rhs - apply(x))
+        residual = rhs - apply(x)
         return residual, jnp.linalg.norm(residual)
 
     def cycle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, size, stalls, count = carry
         # JAX's thresholds are absolute, so each cycle solves for a correction of unit size.
         correction, _ = gmres(
-            lambda v: precondition(apply(v)),
+            apply,
             residual / size,
-            tol=jnp.maximum(eps**0.5, 4 * eps * jnp.linalg.norm(x) / size),
+            tol=jnp.maximum(eps**0.5, 0.5 * eps * jnp.linalg.norm(x) / size),
             restart=restart,
             maxiter=1,
+            M=precondition,
             solve_method="incremental",
         )
         x += size * correction
@@ -62,7 +65,7 @@ def _restarted(
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
         x, _, size, stalls, count = carry
-        return (size > 16 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
+        return (size > 2 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
 
     x = jnp.zeros_like(rhs) if guess is None else guess
     x, _, size, _, _ = lax.while_loop(unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0)))

@@ -89,8 +89,7 @@ def lstd(
 @compiled
 def _lstd(data: Transitions, features: FeatureMap, settings: Settings, decay: Any) -> tuple[Array, Array]:
     zeros = jnp.zeros_like(data.action)
-    fields = data.fields | {"action": zeros, "next_action": zeros, "legal": None, "next_legal": None}
-    chain = Transitions.tree_unflatten((1, None), fields.values())
+    chain = data.unchecked(action=zeros, next_action=zeros, legal=None, next_legal=None, num_actions=1, labels=None)
     if decay is None:
         result, valid = _lstdq(chain, features, None, settings, None)
         return result.weights[0], valid

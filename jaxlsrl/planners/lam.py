@@ -149,7 +149,8 @@ def _problem(
     points = row_points(None, x, weight, weight.sum(), allowed_actions(x, tried, legal))
     gram = points.second_moment() if gram is None else gram
     # The paper has no ridge here, so beside an explicit one this only averts a singular matrix.
-    prior = ridges.default_prior(moments, 1e-2 if settings.ridge is None else 1e-4)
+    eps = float(jnp.finfo(x.dtype).eps)
+    prior = ridges.default_prior(moments, *(() if settings.ridge is None else (eps**0.5, eps / 10)))
     diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
     blocks = gram + ridges.default_ridge(gram[None], prior[None], diagonal)
     dynamics, rewards = whitened_model(moments, settings.ridge, reward_ridge)

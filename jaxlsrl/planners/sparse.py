@@ -131,14 +131,14 @@ class SparseSystem:
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
         rows, diagonal = self.equations.points, self.equations.diagonal
         if not rows.one_hot:
-            scale = lax.stop_gradient(diagonal * rows.psi.indices.shape[1])
-            return solve_iteratively(self.apply, rhs, (lambda r: r / scale,) * 2, guess, 60)
+            scale = diagonal * rows.psi.indices.shape[1]
+            return solve_iteratively(self.apply, rhs, scale, (lambda r: r,) * 2, guess, 60)
         if self.next_psi is None:
             return rhs / diagonal
         target, source, share, count = _edges(lax.stop_gradient(self.equations), lax.stop_gradient(self.next_psi))
         sweep = partial(_sweeps, lax.stop_gradient(diagonal), share, count)
         sweeps = (partial(sweep, target, source), partial(sweep, source, target))
-        return solve_iteratively(self.apply, rhs, sweeps, guess, 20)
+        return solve_iteratively(self.apply, rhs, diagonal, sweeps, guess, 20)
 
 
 def _edges(equations: SparseValues, next_psi: Sparse) -> tuple[Array, Array, Array, Array]:
@@ -172,9 +172,9 @@ def _sweeps(
             flow = share[k] * x.at[source[k]].get(mode="promise_in_bounds")
             return total.at[target[k]].add(flow, mode="promise_in_bounds")
 
-        return lax.fori_loop(0, count, add, residual) / diagonal
+        return residual + lax.fori_loop(0, count, add, jnp.zeros_like(x)) / diagonal
 
-    return lax.fori_loop(0, _SWEEPS, sweep, residual / diagonal)
+    return lax.fori_loop(0, _SWEEPS, sweep, residual)
 
 
 def build(data: Transitions, features: FeatureMap, settings: Settings) -> Problem:

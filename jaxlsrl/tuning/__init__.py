@@ -1,0 +1,1 @@
+"""Sweeps, off-policy evaluation, automatic selection and feature learning."""

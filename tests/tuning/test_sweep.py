@@ -1,0 +1,37 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxlsrl as lsrl
+
+
+def trial(key, scale, kind):
+    draw = scale * getattr(jax.random, kind)(key, (2,))
+    return {"first": draw[0], "both": draw}
+
+
+@pytest.mark.parametrize("chunk", [None, 1, 4])
+def test_rows_are_labelled_and_independent_of_the_chunks(chunk):
+    grid = {"scale": [1.0, 2.0, 3.0], "kind": ["normal", "uniform"]}
+    frame = pd.DataFrame(lsrl.sweep(trial, [5, 7, 11], grid, chunk=chunk))
+    assert list(frame) == ["scale", "kind", "seed", "both", "first"]
+    assert len(frame) == len(frame.groupby(["scale", "kind", "seed"])) == 18
+    for row in frame.itertuples():
+        expected = trial(jax.random.key(row.seed), row.scale, row.kind)
+        np.testing.assert_allclose([row.first, *row.both], [expected["first"], *expected["both"]], rtol=1e-6)
+
+
+def test_chunks_shrink_to_the_memory_budget():
+    sizes = []
+
+    def large(key):
+        first = jnp.sort(jax.random.normal(key, (20_000,)))[0]
+        result = jax.ShapeDtypeStruct((), first.dtype)
+        return jax.pure_callback(lambda x: sizes.append(x.size) or x, result, first, vmap_method="expand_dims")
+
+    assert len(lsrl.sweep(large, 40, memory=2e6)["result"]) == 40
+    assert max(sizes) * 80_000 < 2e6
+    with pytest.raises(ValueError, match="One trial takes"):
+        lsrl.sweep(large, 1, memory=1e3)
