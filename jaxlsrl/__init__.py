@@ -1,35 +1,44 @@
-"""Least-squares reinforcement learning in JAX."""
+"""Least-squares reinforcement learning in JAX. `jaxlsrl.plot` is loaded on first use."""
+
+import importlib
+from types import ModuleType
 
 from jaxlsrl import envs, features, planners
+from jaxlsrl.data.datasets import from_d4rl, from_episodes, from_minari
+from jaxlsrl.data.ids import encode as encode_ids
+from jaxlsrl.data.tables import from_table
 from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.distributed import merge_hosts, summarize_distributed
 from jaxlsrl.envs.running import collect, evaluate, rollout
 from jaxlsrl.fit import fit
-from jaxlsrl.models.gaussian import joint_gaussian
+from jaxlsrl.models.bayes import prior_from, sample_posterior, uninformed_prior
+from jaxlsrl.models.gaussian import gaussian_model, joint_gaussian
 from jaxlsrl.models.linear_action import linear_action_model
 from jaxlsrl.models.moments import Moments, merge
+from jaxlsrl.models.partition import partition
+from jaxlsrl.models.stream import Stream, stream, summarize_stream
 from jaxlsrl.models.summary import summarize
-from jaxlsrl.numerics.sigma import sigma_points, unscented_transform
+from jaxlsrl.numerics.sigma import fifth_order_points, sigma_points, unscented_transform
+from jaxlsrl.online.control import learn_online
+from jaxlsrl.online.sarsa import sarsa
+from jaxlsrl.planners.evaluation import lstd, lstdq
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lam import lam_api
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.solution import Solution, Status
 from jaxlsrl.planners.sppi import sppi
 from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
-from jaxlsrl.policy import LinearPolicy, linear_policy
-from jaxlsrl.data.datasets import from_d4rl, from_episodes, from_minari
-from jaxlsrl.data.ids import encode as encode_ids
-from jaxlsrl.data.tables import from_table
-from jaxlsrl.models.bayes import prior_from, sample_posterior, uninformed_prior
-from jaxlsrl.models.gaussian import gaussian_model
-from jaxlsrl.models.partition import partition
-from jaxlsrl.models.stream import Stream, stream, summarize_stream
-from jaxlsrl.numerics.sigma import fifth_order_points
-from jaxlsrl.online.control import learn_online
-from jaxlsrl.online.sarsa import sarsa
-from jaxlsrl.planners.evaluation import lstd, lstdq
 from jaxlsrl.planners.td import td, td_update
+from jaxlsrl.policy import LinearPolicy, LinearValue, Policy, linear_policy
 from jaxlsrl.storage import load, save
-from jaxlsrl.policy import LinearValue, Policy
-from jaxlsrl.tuning.sweep import sweep
-from jaxlsrl.distributed import merge_hosts, summarize_distributed
+from jaxlsrl.tuning.estimate import estimate_value
 from jaxlsrl.tuning.feature_learning import learn_features, prediction_loss
+from jaxlsrl.tuning.sweep import sweep
+
+__all__ = ["LinearPolicy", "LinearValue", "Moments", "Policy", "Solution", "Status", "Stream", "Transitions", "collect", "encode_ids", "envs", "estimate_value", "evaluate", "features", "fifth_order_points", "fit", "fqi", "from_d4rl", "from_episodes", "from_minari", "from_table", "gaussian_model", "joint_gaussian", "lam_api", "learn_features", "learn_online", "linear_action_model", "linear_policy", "load", "lspi", "lstd", "lstd_solve", "lstdq", "merge", "merge_hosts", "partition", "planners", "policy_transform", "prediction_loss", "prior_from", "rollout", "sample_posterior", "sarsa", "save", "sigma_points", "sppi", "stream", "summarize", "summarize_distributed", "summarize_stream", "sweep", "td", "td_update", "uninformed_prior", "unscented_transform"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plot":  # it needs matplotlib, which is an extra
+        return importlib.import_module("jaxlsrl.plot")
+    raise AttributeError(f"module 'jaxlsrl' has no attribute {name!r}")

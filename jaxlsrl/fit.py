@@ -10,18 +10,40 @@ from jaxlsrl.planners import lam
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.solution import Solution
 from jaxlsrl.planners.sppi import sppi
+from jaxlsrl.tuning.auto import fit_automatically
 
 
 def fit(
-    data: Transitions, features: FeatureMap, *, method: str, discount: Any, **options: Any
+    data: Transitions,
+    features: FeatureMap | None = None,
+    *,
+    method: str | None = None,
+    discount: Any,
+    **options: Any,
 ) -> Solution:
-    """Runs a planner on logged rows."""
+    """Learns a policy from logged rows.
+
+    With `features`, `method` is "sppi", "lam", "lspi" (the default) or "fqi", and the `options`
+    are that planner's.
+
+    With neither, it makes features from the data, tries many cautious fits, and averages or selects
+    them on held-out episodes. `solution.report` tells what it tried. This cannot be traced, and its
+    `options` are:
+
+        env: select by the mean return of `episodes` (10) rollouts of at most `horizon` steps.
+        key: for its random choices, which are the same on every call by default.
+        progress: False hides the progress bar.
+    """
+    if features is None:
+        if method is not None:
+            raise ValueError("Pass features with a method, or neither to have both chosen.")
+        return fit_automatically(data, discount=discount, **options)
     match method:
         case "sppi":
             return sppi(summarize(data, features), discount=discount, **options)
         case "lam":
             return lam.fit_rows(data, features, discount=discount, **options)
-        case "lspi":
+        case "lspi" | None:
             return lspi(data, features, discount=discount, **options)
         case "fqi":
             return fqi(data, features, discount=discount, **options)

@@ -30,6 +30,15 @@ class Policy(Protocol):
 
 
 @pytree
+class HeldOutValue:
+    """A policy's cross-validated value on the log it came from, which `estimate_value` recognises."""
+
+    checksum: Array
+    discount: Array
+    value: Array
+
+
+@pytree
 class LinearPolicy:
     """Acts on Q(s, a) = weights[a] · φ(s). Planners return one, and `linear_policy` builds one.
 
@@ -42,6 +51,7 @@ class LinearPolicy:
     tried: Array  # (A, n); the greedy choice avoids actions that the log says nothing about
     rule: Rule
     space: Space = static()
+    held_out: HeldOutValue | None = None
 
     @property
     def num_actions(self) -> int:

@@ -19,7 +19,7 @@ from jaxlsrl.features import combine, discrete, smooth
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.partition import Partition
-from jaxlsrl.policy import LinearPolicy
+from jaxlsrl.policy import HeldOutValue, LinearPolicy
 from jaxlsrl.rules import Rule
 
 FORMAT_VERSION = 1
@@ -30,6 +30,7 @@ _CLASSES: dict[str, Any] = {
     "policy": LinearPolicy,
     "moments": Moments,
     "rule": Rule,
+    "held_out_value": HeldOutValue,
     "space": Space,
     "partition": Partition,
     "rbf": smooth.RBF,

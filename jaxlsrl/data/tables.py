@@ -69,8 +69,10 @@ def from_table(
     if terminal is not None and done is not None:
         raise ValueError("Pass terminal for true endings, or done for endings of either kind.")
     table = Table(table)
-    here = _observations(table, obs)
     taken, paid = columns.labels(table.column(action)), columns.numbers(table.column(reward))
+    if not len(taken.values):
+        raise ValueError("There are no rows in the table.")
+    here = _observations(table, obs)
     blank = here.missing & taken.missing & paid.missing
     if blank.all():
         raise ValueError("There are no rows in the table.")

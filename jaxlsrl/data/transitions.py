@@ -152,7 +152,7 @@ def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
     if xp is jnp:
         return jax.tree.map(jnp.asarray, fields)
     # Copied, since a CPU device may share the memory of an array that the user goes on to change.
-    return jax.device_put(fields, may_alias=False)
+    return jax.device_put(jax.tree.map(np.copy, fields))
 
 
 def _is_traced(x: Any) -> bool:

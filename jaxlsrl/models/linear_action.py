@@ -11,9 +11,8 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.models.ridge import regularized_gram
+from jaxlsrl.models.ridge import regress
 from jaxlsrl.numerics import whitening
-from jaxlsrl.numerics.linear import solve_blocks
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
 from jaxlsrl.numerics.transforms import compiled
 from jaxlsrl.pytree import pytree
@@ -72,8 +71,8 @@ def _in_user_basis(moments: Moments, ridge: Any, reward_ridge: Any) -> LinearAct
 def whitened_model(moments: Moments, ridge: Any, reward_ridge: Any = None) -> tuple[Array, Array]:
     """Fᵀ and f in the whitened basis, where E[y] ≈ x @ Fᵀ[a]."""
     targets = jnp.concatenate([moments.mean("x", "y"), moments.mean("x", "r")], axis=2)
-    fitted = solve_blocks(regularized_gram(moments, ridge), targets)
+    fitted = regress(moments, ridge, targets)
     rewards = fitted[..., -1]
     if reward_ridge is not None:
-        rewards = solve_blocks(regularized_gram(moments, reward_ridge), targets[..., -1])
+        rewards = regress(moments, reward_ridge, targets[..., -1:])[..., 0]
     return fitted[..., :-1], rewards

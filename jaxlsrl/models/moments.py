@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import block_diag, solve_triangular
+from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
@@ -106,12 +106,20 @@ def _whitened_features(features: FeatureMap, whitener: Array, obs: Array) -> Arr
     return whitening.apply(whitener, dense(features, obs).astype(whitener.dtype))
 
 
+def basis_change(moments: Moments, whitener: Array) -> Array:
+    """T such that x T is in the basis of another whitener."""
+    return solve_triangular(moments.whitener, whitener.astype(moments.whitener.dtype))
+
+
 def rebase(moments: Moments, whitener: Array) -> Moments:
     """The same moments in the basis of another whitener."""
-    change = solve_triangular(moments.whitener, whitener.astype(moments.whitener.dtype))
-    one = jnp.ones((1, 1), change.dtype)
-    change = block_diag(one, change, one, change)
-    return dataclasses.replace(moments, sums=change.T @ moments.sums @ change, whitener=whitener)
+    change, n = basis_change(moments, whitener), moments.num_features
+
+    def on_the_right(sums: Array) -> Array:
+        halves = sums.reshape(*sums.shape[:-1], 2, n + 1)  # [1, x] and [r, y]
+        return jnp.concatenate([halves[..., :1], halves[..., 1:] @ change], axis=-1).reshape(sums.shape)
+
+    return dataclasses.replace(moments, sums=on_the_right(on_the_right(moments.sums).mT), whitener=whitener)
 
 
 def pooled_whitener(*parts: Moments) -> Array:

@@ -3,9 +3,25 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl.models.moments import Moments
-from jaxlsrl.numerics.linear import selective_ridge
+from jaxlsrl.models.moments import Moments, basis_change, rebase
+from jaxlsrl.numerics import whitening
+from jaxlsrl.numerics.linear import selective_ridge, solve_blocks
 from jaxlsrl.numerics.precision import positive_or_one
+
+
+def ridge_whitener(moments: Moments, ridge: Array) -> Array:
+    """A basis in which H plus an explicit ridge is well conditioned."""
+    per_row = ridge / positive_or_one(moments.counts.sum())
+    return whitening.whitener(whitening.invert(moments.whitener), moments.one_hot, per_row)
+
+
+def regress(moments: Moments, ridge: Array | None, targets: Array) -> Array:
+    """(H + ridge)⁻¹ targets for each action, with (A, n, k) targets."""
+    if ridge is None:
+        return solve_blocks(regularized_gram(moments, None), targets)
+    whitener = ridge_whitener(moments, ridge)
+    change = basis_change(moments, whitener)
+    return change @ solve_blocks(regularized_gram(rebase(moments, whitener), ridge), change.T @ targets)
 
 
 def unit_ridge(moments: Moments) -> Array:

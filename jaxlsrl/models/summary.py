@@ -69,11 +69,11 @@ def _unchanged(rows: Rows) -> Rows:
 
 
 def moments_of(
-    data: Transitions, features: FeatureMap, source: Source, partition: Partition | None = None
+    data: Transitions, features: FeatureMap, source: Source, partition: Partition | None = None, ridge: Array | None = None
 ) -> Moments:
-    """`summarize`, for use inside compiled code."""
+    """`summarize`, for use inside compiled code, in a basis that suits the `ridge` if given."""
     space, group, count = data.space, data.action, data.num_actions
-    whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight)))
+    whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight, ridge)))
     if partition is not None:
         _require_room(partition.size * count * (2 * len(whitener) + 2) ** 2)
         group, count = partition.assign(data) * count + group, partition.size * count
@@ -117,12 +117,13 @@ def dense_size(data: Transitions, features: FeatureMap) -> int:
     return n
 
 
-def _find_whitener(source: Source, weight: Array) -> tuple[Array, Array]:
+def _find_whitener(source: Source, weight: Array, ridge: Array | None) -> tuple[Array, Array]:
     n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
     indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))
     sketch, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
-    total = 2 * positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype))
-    return whitening.whitener(sketch / jnp.sqrt(total), dense_tiles == 0), dense_tiles == 0
+    total, one_hot = positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype)), dense_tiles == 0
+    per_row = None if ridge is None else ridge / total
+    return whitening.whitener(sketch / jnp.sqrt(2 * total), one_hot, per_row), one_hot
 
 
 def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Array, Array]:

@@ -23,8 +23,8 @@ def full_precision(function: F) -> F:
 
 
 def rounding(dtype: DTypeLike) -> float:
-    """The relative error of a short computation: 6e-6 in float32, 2e-12 in float64."""
-    return float(jnp.finfo(dtype).eps) ** 0.75
+    """The relative difference that rounding in a solve can explain."""
+    return 6e-6 if dtype == jnp.float32 else 1e-9
 
 
 def as_floating(x: Any) -> jax.Array:

@@ -91,7 +91,7 @@ def _argsort(keys: Array, bound: int) -> Array:
 
 
 def _take(rows: Any, index: Array) -> Any:
-    return jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds"), rows)
+    return jax.tree.map(lambda x: jnp.asarray(x).at[index].get(mode="promise_in_bounds"), rows)
 
 
 def _zeros(function: TileFunction, rows: Any, tiling: Tiling) -> Any:

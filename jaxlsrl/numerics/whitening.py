@@ -33,13 +33,18 @@ def sketch(vectors: Array, weight: Array, index: Array) -> Array:
     return zeros.at[bucket].add(factor[:, None] * vectors, mode="promise_in_bounds")
 
 
-def whitener(factor: Array, diagonal: Array | bool = False) -> Array:
+def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None = None) -> Array:
     """W such that `factor @ W` is about orthonormal.
 
     Args:
         factor: (k, n), any matrix with roughly the second moment to be whitened.
         diagonal: only rescale, which suits orthogonal columns better than a sketch does.
+        ridge: whiten the second moment plus this times the identity. In a basis made without it,
+            a ridge can be so ill-conditioned that its rounding swamps the data.
     """
+    if ridge is not None:
+        identity = jnp.eye(factor.shape[1], dtype=factor.dtype)
+        factor = jnp.vstack([factor, jnp.sqrt(lax.stop_gradient(ridge)).astype(factor.dtype) * identity])
     factor = lax.stop_gradient(factor)
     size = jnp.sqrt((factor**2).sum(axis=0))
     unit = jnp.where(size == 0, 1, size)

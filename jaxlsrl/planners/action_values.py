@@ -43,14 +43,15 @@ def regression(moments: Moments, ridge: Array | None, shared: Any = None) -> Reg
         raise ValueError(f"shared must have shape ({actions}, m, {n}), not {shared.shape}.")
     columns = moments.whiten(shared.reshape(-1, n)).reshape(shared.shape).mT.reshape(actions * n, -1)
     size = jnp.sqrt(positive_or_one((columns**2).sum(axis=0)))
-    whitener = whitening.whitener(columns)
+    per_row = None if ridge is None else ridge / positive_or_one(moments.counts.sum())
+    whitener = whitening.whitener(columns, ridge=per_row)
     basis, scaled = columns @ whitener, size[:, None] * whitener
     gram = basis.T @ block_diagonal(moments.mean("x", "x")) @ basis
-    if ridge is None:
+    if per_row is None:
         prior = basis.T @ block_diagonal(ridges.action_priors(moments)) @ basis
         gram += selective_ridge(gram[None], (prior + 1e-8 * scaled.T @ scaled)[None])[0]
     else:
-        gram += ridge / positive_or_one(moments.counts.sum()) * whitener.T @ whitener
+        gram += per_row * whitener.T @ whitener
     present = jnp.broadcast_to(moments.counts[:, None] > 0, (actions, n))
     return Regression(BlockDiagonal.of(gram[None]), basis.T @ rewards, basis, present)
 

@@ -102,7 +102,7 @@ def _lstd(data: Transitions, features: FeatureMap, settings: Settings, decay: An
 def _with_traces(data: Transitions, features: FeatureMap, settings: Settings, decay: Array) -> tuple[Array, Array]:
     """Solves Σ z (x − γ y)ᵀ θ = Σ z r, where z is the trace of weight · x."""
     source = feature_source(data, features)
-    moments = moments_of(data, features, source)
+    moments = moments_of(data, features, source, ridge=settings.ridge)
     rows, settings = whitened_rows(source, moments.whitener), settings.cast(moments.sums.dtype)
     discount, terms = settings.solvable_discount, rows.weight[:, None] * rows.obs
     kept = jnp.where(row_tools.continues_previous(data), discount * decay, 0).astype(terms.dtype)

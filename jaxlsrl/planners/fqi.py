@@ -107,7 +107,11 @@ def _fqi(data: Transitions, features: FeatureMap, settings: Settings) -> Solutio
 
 
 def _build(data: Transitions, features: FeatureMap, settings: Settings) -> Problem:
-    problem = lspi.build(data, features, settings)
+    return from_lspi(lspi.build(data, features, settings), data)
+
+
+def from_lspi(problem: Problem, data: Transitions) -> Problem:
+    """The fitted version of LSPI's problem on the same rows."""
     settings = problem.settings
     dtype = settings.discount.dtype
     if settings.tolerance is None:  # a step of δ can still be δ / (1 − γ) from the fixed point

@@ -1,5 +1,6 @@
 """Least-squares policy iteration (Lagoudakis & Parr, 2003)."""
 
+import dataclasses
 from typing import Any, Unpack
 
 import jax.numpy as jnp
@@ -60,6 +61,13 @@ def _lspi(data: Transitions, features: FeatureMap, settings: Settings, shared: A
     return driver.plan(build(data, features, settings, shared))
 
 
+def with_ridge(problem: Problem, ridge: Array) -> Problem:
+    """A dense problem with another explicit ridge, of a similar size, and the same points."""
+    assert problem.moments is not None and isinstance(problem.equations, ActionValues)
+    equations = dataclasses.replace(problem.equations, regression=regression(problem.moments, ridge))
+    return dataclasses.replace(problem, equations=equations)
+
+
 def build(
     data: Transitions, features: FeatureMap, settings: Settings, shared: Array | None = None
 ) -> Problem:
@@ -67,7 +75,7 @@ def build(
     if shared is None and sparse.suits(data, features):
         return sparse.build(data, features, settings)
     source = feature_source(data, features)
-    moments = moments_of(data, features, source)
+    moments = moments_of(data, features, source, ridge=settings.ridge if shared is None else None)
     settings = settings.cast(moments.sums.dtype)
     fitted = regression(moments, settings.ridge, shared)
     rows = whitened_rows(source, moments.whitener)

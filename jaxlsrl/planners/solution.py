@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.policy import LinearPolicy, LinearValue
-from jaxlsrl.pytree import pytree
+from jaxlsrl.pytree import pytree, static
 
 
 class Status(enum.IntEnum):
@@ -48,6 +48,7 @@ class Solution:
     residual: Array  # the projected Bellman residual of `policy`
     history: History | None
     theta: Array | None = None  # LAM-API's state-value weights
+    report: Any = static(default=None)  # what the automatic `fit` tried and chose
 
     @property
     def converged(self) -> Array:

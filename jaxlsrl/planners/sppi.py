@@ -11,7 +11,8 @@ from jax.tree_util import Partial
 
 from jaxlsrl.checks import as_float, is_concrete
 from jaxlsrl.models.gaussian import joint_gaussian, project
-from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.moments import Moments, basis_change, rebase
+from jaxlsrl.models.ridge import ridge_whitener
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, SigmaPoints, sigma_points
 from jaxlsrl.numerics.transforms import compiled, jit
@@ -92,13 +93,23 @@ def _build(moments: Moments, settings: Settings, rule: SigmaRule, shared: Any) -
             "method='lspi', 'lam' or 'fqi'."
         )
     settings = settings.cast(moments.sums.dtype)
-    fitted = regression(moments, settings.ridge, shared)
-    count = len(jax.eval_shape(_sigma, moments, fitted, rule)[2])
-    left, ahead, weight = lax.cond(
-        moments.one_hot, lambda: _states(moments, fitted, count), lambda: _sigma(moments, fitted, rule)
-    )
+    based = moments
+    if settings.ridge is not None and shared is None:
+        based = rebase(moments, ridge_whitener(moments, settings.ridge))
+    fitted = regression(based, settings.ridge, shared)
+
+    def sigma() -> tuple[Array, Array, Array]:
+        # Found in the data's own basis, where the jitter is small beside every direction.
+        left, ahead, weight = _sigma(moments, fitted, rule)
+        if based is moments:
+            return left, ahead, weight
+        change = basis_change(moments, based.whitener)
+        return (left.reshape(-1, len(change)) @ change).reshape(left.shape), ahead @ change, weight
+
+    count = len(jax.eval_shape(sigma)[2])
+    left, ahead, weight = lax.cond(moments.one_hot, lambda: _states(based, fitted, count), sigma)
     points = Points(left, ahead, weight, allowed_actions(ahead, fitted.tried))
-    return dense_problem(ActionValues(points, fitted, settings.solvable_discount), settings, moments, fitted.tried)
+    return dense_problem(ActionValues(points, fitted, settings.solvable_discount), settings, based, fitted.tried)
 
 
 def _sigma(moments: Moments, fitted: Regression, rule: SigmaRule) -> tuple[Array, Array, Array]:

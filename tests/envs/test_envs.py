@@ -108,5 +108,5 @@ def test_the_maze_blocks_whole_segments():
     np.testing.assert_allclose(moved(0.3, 0.1, 0.0, action=1), [-0.15, 0, 0], atol=1e-6)
     np.testing.assert_allclose(moved(0.1, 0.1, 0.0, action=2), [0, 0, np.pi / 12], atol=1e-6)
     assert not moved(0.9, 0.1, 0.0).any()
-    assert not moved(0.37, 0.32, -np.pi / 4).any()  # both ends are free, but it cuts a corner
+    assert not moved(0.37, 0.32, 7 * np.pi / 4).any()  # both ends are free, but it cuts a corner
     assert maze.step(KEY, jnp.array([0.8, 0.8, 0.0]), 2)[1] == 1

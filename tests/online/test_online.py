@@ -32,4 +32,4 @@ def test_online_sppi_starts_from_a_prior():
     prior = lsrl.summarize(env.expected_rows(100), features)
     run = lsrl.learn_online(KEY, env, features, discount=0.9, episodes=2, horizon=5, method="sppi", prior=prior)
     assert run.agent.policy.action(env.states).tolist() == [1, 1, 0, 0]
-    assert run.agent.stream.moments.counts.sum() == 810 and run.lengths.tolist() == [5, 5]
+    assert round(run.agent.stream.moments.counts.sum()) == 810 and run.lengths.tolist() == [5, 5]

@@ -62,3 +62,17 @@ def test_units_change_no_action(method):
 
     for units in (1e-4, 1e4, 10.0 ** np.linspace(-4, 4, 10)):
         np.testing.assert_array_equal(actions(units), actions(1.0))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_explicit_ridge_on_nearly_dependent_features(method):
+    rows = pendulum_data(0, steps=300)
+
+    def run():
+        features = lsrl.features.rbf(np.repeat(rows[0][:20], 2, axis=0), 2.0)
+        solution = lsrl.fit(lsrl.Transitions(*rows, num_actions=3), features, method=method, discount=0.9, ridge=1.0)
+        return np.asarray(solution.history.weights[0] @ lsrl.features.dense(features, rows[0]).T)
+
+    single = run()
+    with jax.enable_x64(True):
+        assert relative_error(single, run()) < (0.1 if method == "sppi" else 1e-2)

@@ -1,0 +1,20 @@
+"""`make reproduce`: both papers' result figures, as pictures and tables in docs/figures."""
+
+import sys
+
+from reproduce import chains, maze, output, pendulum, timing
+from tqdm.auto import tqdm
+
+STEPS = {
+    "finite": chains.sppi_figure_2,
+    "chain4": chains.lam_figure_1,
+    "chain50": chains.lam_figures_2_to_4,
+    "pendulum": pendulum.sppi_figure_3,
+    "study": pendulum.lam_figures_6_and_7,
+    "timing": timing.sppi_figure_4,
+    "maze": maze.sppi_figures_5_and_6,
+}
+
+for name in tqdm(sys.argv[1:] or STEPS, desc="figures"):
+    STEPS[name]()
+print(f"Written to {output.FOLDER}")

@@ -1,0 +1,90 @@
+"""The automatic `fit` for discrete states: LSPI on the actions that were tried often enough.
+
+A rarely tried action that looks good has usually been lucky. How often is enough is chosen by the
+value that one half of the episodes gives to the policy learned from the other.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.features.discrete import Tabular
+from jaxlsrl.numerics.transforms import jit
+from jaxlsrl.planners.lspi import lspi
+from jaxlsrl.planners.solution import Solution
+from jaxlsrl.policy import HeldOutValue, LinearPolicy
+from jaxlsrl.progress import progress_bar
+from jaxlsrl.tuning import off_policy
+from jaxlsrl.tuning.candidates import Candidate, SelectionReport, worst_return
+from jaxlsrl.tuning.splits import checksum, held_out, start_rows, weighted
+
+_LEAST_TRIES = (1, 3, 10, 30, 100)
+_MAX_ITERATIONS = 200  # a corridor can take one iteration a step
+
+
+def fit_discrete(
+    key: Array,
+    data: Transitions,
+    table: FeatureMap,
+    discount: float,
+    score: Callable[[LinearPolicy], float] | None,
+    progress: bool,
+) -> Solution:
+    """Takes the number of tries with the best held-out value, or the best `score` if given."""
+    indexed, states = off_policy.indexed(data, table)
+    half, starts = jit(held_out)(key, data, 0.5), jit(start_rows)(data)
+
+    def solve(least: int) -> Solution:
+        solution = _cautious(indexed, states, discount, least)
+        policy = dataclasses.replace(solution.policy, features=table, space=data.space)
+        return dataclasses.replace(solution, policy=policy)
+
+    def cross_validate(least: int) -> float:
+        results = []
+        for test in (half, ~half):
+            policy = _cautious(weighted(indexed, ~test), states, discount, least).policy
+            results.append(_held_out_value(policy, weighted(indexed, test), starts, discount))
+        return float(np.mean(results))
+
+    scores = []
+    with progress_bar(len(_LEAST_TRIES), "fit", progress) as bar:
+        for least in _LEAST_TRIES:
+            scores.append(cross_validate(least) if score is None else score(solve(least).policy))
+            bar.update()
+    best = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+    value = scores[best] if score is None else cross_validate(_LEAST_TRIES[best])
+    candidates = tuple(
+        Candidate((("method", "lspi"), ("least tries", least)), scores[i], float(i == best))
+        for i, least in enumerate(_LEAST_TRIES)
+    )
+    criterion = "value on held-out episodes" if score is None else "mean return in the environment"
+    report = SelectionReport(f"a table of {states.size:,} states", criterion, candidates, value)
+    solution = solve(_LEAST_TRIES[best])
+    record = HeldOutValue(checksum(data), jnp.asarray(discount), jnp.asarray(value))
+    policy = dataclasses.replace(solution.policy, held_out=record)
+    return dataclasses.replace(solution, policy=policy, report=report)
+
+
+@jit
+def _cautious(data: Transitions, states: Tabular, discount: Array, least: Array) -> Solution:
+    """A state's most tried action is always allowed. A state never left is worth the worst return."""
+    counts = off_policy.pair_totals(data, states, (data.weight > 0).astype(data.weight.dtype))
+    enough = counts >= jnp.minimum(least, counts.max(axis=1, keepdims=True))
+    dead_end = ~data.terminal & (counts.sum(axis=1) == 0)[data.next_obs]
+    reward = data.reward + jnp.where(dead_end, discount * worst_return(data, discount), 0)
+    rows = weighted(data.unchecked(reward=reward), enough[data.obs, data.action])
+    return lspi(rows, states, discount=discount, max_iterations=_MAX_ITERATIONS, history=False)
+
+
+@jit
+def _held_out_value(policy: LinearPolicy, data: Transitions, starts: Array, discount: Array) -> Array:
+    """From all the log's start states, so that a half without any can still be judged."""
+    assert isinstance(policy.features, Tabular)
+    chances = off_policy.row_chances(policy, data)
+    values = off_policy.table_values(data, policy.features, chances, data.reward, discount)
+    return jnp.average(values, weights=starts & jnp.isfinite(values))
