@@ -48,7 +48,9 @@ def report(name, make, logs, episodes=20):
             true = run(solution.policy, discount=0.99).returns.mean()
         returns.append(round(float(run(solution.policy).returns.mean()), 2))
         times.append(time)
-    print(f"{name}: median {np.median(returns):.4g} of {returns}; random {run(None).returns.mean():.4g}")
+    print(
+        f"{name}: median {np.median(returns):.4g} of {returns}; random {run(None).returns.mean():.4g}"
+    )
     print(f"  slowest fit {max(times):.1f} s; {estimate}, true {true:.4g}", flush=True)
 
 
@@ -62,11 +64,22 @@ def cartpole():
 
 
 def public_logs():
-    names = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs", "done": "dones"}
+    names = {
+        "obs": "obs",
+        "action": "actions",
+        "reward": "rewards",
+        "next_obs": "new_obs",
+        "done": "dones",
+    }
     table = pd.read_json(FOLDER / "cartpole.jsonl", lines=True)
     data = lsrl.from_table(table, **names, episode="eps_id", time_limit=200)
     report("cartpole.jsonl", partial(gymnasium.make, "CartPole-v1"), [data], 100)
-    report("acrobot.csv", partial(gymnasium.make, "Acrobot-v1"), [read_acrobot(FOLDER / "acrobot.csv")], 100)
+    report(
+        "acrobot.csv",
+        partial(gymnasium.make, "Acrobot-v1"),
+        [read_acrobot(FOLDER / "acrobot.csv")],
+        100,
+    )
 
 
 def mountain_car():
@@ -84,10 +97,22 @@ def pendulum():
 def untuned():
     """Tasks that played no part in choosing the defaults."""
     tasks = {
-        "Pendulum-v1 swing-up, 3 torques": (lambda: ThreeTorques(gymnasium.make("Pendulum-v1")), 10_000, 20),
+        "Pendulum-v1 swing-up, 3 torques": (
+            lambda: ThreeTorques(gymnasium.make("Pendulum-v1")),
+            10_000,
+            20,
+        ),
         "FrozenLake-v1": (partial(gymnasium.make, "FrozenLake-v1"), 10_000, 400),
-        "Taxi": (partial(gymnasium.make, next(x for x in gymnasium.registry if x.startswith("Taxi"))), 100_000, 100),
-        "Blackjack-v1": (lambda: gymnasium.make("Blackjack-v1", max_episode_steps=50), 10_000, 4000),
+        "Taxi": (
+            partial(gymnasium.make, next(x for x in gymnasium.registry if x.startswith("Taxi"))),
+            100_000,
+            100,
+        ),
+        "Blackjack-v1": (
+            lambda: gymnasium.make("Blackjack-v1", max_episode_steps=50),
+            10_000,
+            4000,
+        ),
     }
     for name, (make, steps, episodes) in tasks.items():
         report(name, make, random_logs(make, 3, steps), episodes)
@@ -98,12 +123,18 @@ def coverage():
         mdp_key, policy_key, log_key, draw_key = jax.random.split(key, 4)
         tables = lsrl.envs.random_mdp(mdp_key, 10)
         env = lsrl.envs.finite_mdp(tables.transition, tables.reward, horizon=30)
-        policy = lsrl.linear_policy(lsrl.features.tabular(10), jax.random.normal(policy_key, (3, 10)), ())
-        estimate = lsrl.estimate_value(policy, lsrl.collect(log_key, env, steps=3000), discount=0.9, key=draw_key)
+        policy = lsrl.linear_policy(
+            lsrl.features.tabular(10), jax.random.normal(policy_key, (3, 10)), ()
+        )
+        estimate = lsrl.estimate_value(
+            policy, lsrl.collect(log_key, env, steps=3000), discount=0.9, key=draw_key
+        )
         truth = env.value(policy, discount=0.9)
         return (estimate.low <= truth) & (truth <= estimate.high)
 
-    print(f"90% intervals cover the truth in {lsrl.sweep(trial, 200)['result'].mean():.1%} of 200 trials")
+    print(
+        f"90% intervals cover the truth in {lsrl.sweep(trial, 200)['result'].mean():.1%} of 200 trials"
+    )
 
 
 def sepsis():
@@ -111,12 +142,17 @@ def sepsis():
     ends = np.arange(716) >= 713
     env = lsrl.envs.finite_mdp(model["tx_mat"], model["r_mat"], initial=model["d_0"], terminal=ends)
     chances = np.where(ends[:, None], 1 / 25, model["expert_policy"])
-    expert = lsrl.linear_policy(lsrl.features.tabular(716), np.log(chances.T + 1e-30), ()).with_rule(temperature=1)
+    expert = lsrl.linear_policy(
+        lsrl.features.tabular(716), np.log(chances.T + 1e-30), ()
+    ).with_rule(temperature=1)
     for key in keys(3):
         data = lsrl.collect(key, env, steps=200_000, episodes=20_000, policy=expert)
         time, solution = seconds(partial(lsrl.fit, data, discount=1, progress=False))
         for name, policy in [("expert", expert), (f"learned in {time:.1f} s", solution.policy)]:
-            print(f"{name}: true {env.value(policy, discount=1):.4f}, {lsrl.estimate_value(policy, data, discount=1)}", flush=True)
+            print(
+                f"{name}: true {env.value(policy, discount=1):.4f}, {lsrl.estimate_value(policy, data, discount=1)}",
+                flush=True,
+            )
     print(solution.report)
 
 

@@ -11,7 +11,9 @@ env = lsrl.envs.Pendulum()
 logs = jax.vmap(partial(lsrl.collect, env=env, steps=9500, episodes=1000))(keys(100))
 rows = []
 for method in METHODS:
-    fit_all = partial(jax.vmap(partial(lsrl.fit, features=env.features(), method=method, discount=0.95)), logs)
+    fit_all = partial(
+        jax.vmap(partial(lsrl.fit, features=env.features(), method=method, discount=0.95)), logs
+    )
     cold, warm = seconds(fit_all)[0], seconds(fit_all)
     steps = jax.vmap(balanced)(keys(100, seed=1), warm[1].policy)
     rows.append(

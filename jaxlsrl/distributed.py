@@ -27,7 +27,9 @@ def summarize_distributed(
     real = np.flatnonzero(np.asarray(data.weight))
     shards = [rows for rows in np.array_split(real, len(devices)) if len(rows)] or [np.arange(1)]
     parts = []
-    for rows, device in zip(shards, devices, strict=False):  # dispatched at once, and run side by side
+    for rows, device in zip(
+        shards, devices, strict=False
+    ):  # dispatched at once, and run side by side
         shard = jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows[0] : rows[-1] + 1], data)
         parts.append(unchecked_summary(*jax.device_put((shard, features, partition), device)))
     local = functools.reduce(merge, jax.device_get(parts))

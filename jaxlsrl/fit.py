@@ -5,8 +5,8 @@ from typing import Any
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.summary import summarize
-from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners import lam
+from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.solution import Solution
 from jaxlsrl.planners.sppi import sppi

@@ -89,7 +89,9 @@ def action_values(
     for a, name in enumerate(_names(policy, names)):
         ax.plot(x, q[:, a], linestyle, color=f"C{a}", label=name)
     colors = [f"C{a}" for a in action]
-    ax.scatter(x, np.full(len(x), 0.03), c=colors, marker="s", s=14, transform=ax.get_xaxis_transform())
+    ax.scatter(
+        x, np.full(len(x), 0.03), c=colors, marker="s", s=14, transform=ax.get_xaxis_transform()
+    )
     ax.margins(y=0.12)
     ax.set(xlabel="state", ylabel="Q")
     return ax
@@ -113,8 +115,19 @@ def policy_map(
     action = np.asarray(policy.action(obs)).reshape(side, side).T
     colors = [f"C{a}" for a in range(policy.num_actions)]
     limits = {"vmin": -0.5, "vmax": len(colors) - 0.5, "extent": (*xlim, *ylim)}
-    ax.imshow(action, ListedColormap(colors), origin="lower", aspect="auto", interpolation="nearest", **limits)
-    ax.legend(handles=[Patch(color=c, label=x) for c, x in zip(colors, _names(policy, names), strict=True)])
+    ax.imshow(
+        action,
+        ListedColormap(colors),
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+        **limits,
+    )
+    ax.legend(
+        handles=[
+            Patch(color=c, label=x) for c, x in zip(colors, _names(policy, names), strict=True)
+        ]
+    )
     ax.set(**labels)
     return ax
 

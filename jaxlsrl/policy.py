@@ -100,21 +100,27 @@ class LinearPolicy:
             return None
         legal = jnp.asarray(legal, bool)
         if legal.shape[-1:] != (self.num_actions,):
-            raise ValueError(f"legal has shape {legal.shape}, but there are {self.num_actions} actions.")
+            raise ValueError(
+                f"legal has shape {legal.shape}, but there are {self.num_actions} actions."
+            )
         if is_concrete(some := legal.any(axis=-1).all()) and not some:
             raise ValueError("legal allows no action in one of the states.")
         return legal
 
     def __repr__(self) -> str:
         shape = getattr(self.weights, "shape", None)
-        return f"LinearPolicy(weights of shape {shape}, {type(self.features).__name__}, {self.rule})"
+        return (
+            f"LinearPolicy(weights of shape {shape}, {type(self.features).__name__}, {self.rule})"
+        )
 
 
 def linear_policy(features: FeatureMap, weights: Any, obs_shape: tuple[int, ...]) -> LinearPolicy:
     """The greedy policy of (A, n) weights, for observations of `obs_shape`."""
     weights = as_floating(weights)
     tried = jnp.ones(weights.shape, bool)
-    return LinearPolicy(weights, base.as_feature_map(features), tried, Rule(), Space(tuple(obs_shape)))
+    return LinearPolicy(
+        weights, base.as_feature_map(features), tried, Rule(), Space(tuple(obs_shape))
+    )
 
 
 @pytree
@@ -150,7 +156,11 @@ def _assess(policy: LinearPolicy, obs: Array, legal: Array | None) -> tuple[Arra
         legal = jnp.broadcast_to(legal, shape).reshape(-1, policy.num_actions)
     q = base.dot(phi, policy.weights).reshape(shape)
     allowed = allowed_actions(phi, policy.tried, legal).reshape(shape)
-    return q, allowed, over_actions(jnp.logical_and, jnp.isfinite(q)) & over_actions(jnp.logical_or, allowed)
+    return (
+        q,
+        allowed,
+        over_actions(jnp.logical_and, jnp.isfinite(q)) & over_actions(jnp.logical_or, allowed),
+    )
 
 
 @jit

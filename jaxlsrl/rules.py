@@ -30,7 +30,9 @@ def greedy(q: Array, allowed: Array | bool = True) -> Array:
     best = over_actions(jnp.maximum, q)[..., None]
     near_best = q >= best - rounding(q.dtype) * jnp.abs(best)
     count = q.shape[-1]
-    return over_actions(jnp.minimum, jnp.where(near_best, jnp.arange(count, dtype=jnp.int32), count - 1))
+    return over_actions(
+        jnp.minimum, jnp.where(near_best, jnp.arange(count, dtype=jnp.int32), count - 1)
+    )
 
 
 def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:

@@ -83,7 +83,16 @@ def load(path: str | os.PathLike[str], features: FeatureMap | None = None) -> An
             manifest = json.loads(str(arrays["manifest"]))
             version = int(manifest["version"])
             known = manifest["format"] == "jaxlsrl"
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, OSError, RuntimeError):
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            KeyError,
+            TypeError,
+            ValueError,
+            OSError,
+            RuntimeError,
+        ):
             known = False
     if not known:
         raise ValueError(f"{path} is not a jaxlsrl file, or it is truncated or damaged.")

@@ -31,7 +31,9 @@ def dense_data(seed, **sizes):
 
 def as_log(data, features=RAW):
     real = np.asarray(data.weight) > 0
-    phi, ahead = (np.array(lsrl.features.dense(features, x), float) for x in (data.obs, data.next_obs))
+    phi, ahead = (
+        np.array(lsrl.features.dense(features, x), float) for x in (data.obs, data.next_obs)
+    )
     ahead[np.asarray(data.terminal)] = 0
     columns = (phi, data.action, data.reward, ahead, data.weight)
     return Log(*(np.asarray(x)[real] for x in columns), data.num_actions)

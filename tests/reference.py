@@ -65,7 +65,9 @@ def sppi(log, discount, iterations, ridge=0.0, shared=None, kappa=0.0, **rule):
     shares = np.array([kappa] + [0.5] * 2 * d) / (d + kappa)
     w, history = np.zeros(m), []
     for _ in range(iterations):
-        y = np.array([[*p[: m + 1], *expected_features(shared, w, p[m + 1 :], rule)] for p in points])
+        y = np.array(
+            [[*p[: m + 1], *expected_features(shared, w, p[m + 1 :], rule)] for p in points]
+        )
         mu = shares @ y
         second = (shares * (y - mu).T) @ (y - mu) + np.outer(mu, mu)
         matrix = second[:m, :m] - discount * second[:m, m + 1 :] + ridge / total * np.eye(m)

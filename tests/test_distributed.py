@@ -29,11 +29,18 @@ print(json.dumps([jax.device_count(), q.tolist(), table["result"].tolist()]))
 
 def run(*launches, devices=1):
     settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    environment = {name: x for name, x in os.environ.items() if "proxy" not in name.lower()} | settings
+    environment = {
+        name: x for name, x in os.environ.items() if "proxy" not in name.lower()
+    } | settings
     command = [sys.executable, "-c", PROGRAM]
-    processes = [subprocess.Popen([*command, *x], env=environment, stdout=subprocess.PIPE) for x in launches]
+    processes = [
+        subprocess.Popen([*command, *x], env=environment, stdout=subprocess.PIPE) for x in launches
+    ]
     try:
-        return [json.loads(process.communicate(timeout=200)[0].splitlines()[-1]) for process in processes]
+        return [
+            json.loads(process.communicate(timeout=200)[0].splitlines()[-1])
+            for process in processes
+        ]
     finally:
         for process in processes:
             process.kill()

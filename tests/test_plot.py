@@ -20,7 +20,9 @@ def test_iterations_and_convergence_follow_the_history():
     env, features = lsrl.envs.paper_chain("lam-4")
     solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
     last = plot.iterations(solution, env.states)[-1]
-    np.testing.assert_allclose(last.lines[1].get_ydata(), solution.policy.q(env.states)[:, 1], rtol=1e-5)
+    np.testing.assert_allclose(
+        last.lines[1].get_ydata(), solution.policy.q(env.states)[:, 1], rtol=1e-5
+    )
     assert len(plot.convergence(solution).lines[0].get_ydata()) == solution.iterations
 
 

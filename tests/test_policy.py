@@ -16,13 +16,19 @@ def test_one_observation_or_any_batch():
 
 def test_ties_within_rounding_go_to_the_lowest_action():
     assert POLICY.action([[1.0, 1.000001], [1.0, 1.001]]).tolist() == [0, 1]
-    many = lsrl.linear_policy(lsrl.features.polynomial(0), np.minimum(np.arange(30), 21)[:, None], ())
+    many = lsrl.linear_policy(
+        lsrl.features.polynomial(0), np.minimum(np.arange(30), 21)[:, None], ()
+    )
     assert many.action(0.0) == 21
 
 
 @pytest.mark.parametrize(
     ("rule", "expected"),
-    [({}, [0, 1, 0]), ({"epsilon": 0.3}, [0.1, 0.8, 0.1]), ({"temperature": 1 / np.log(2)}, [0.2, 0.4, 0.4])],
+    [
+        ({}, [0, 1, 0]),
+        ({"epsilon": 0.3}, [0.1, 0.8, 0.1]),
+        ({"temperature": 1 / np.log(2)}, [0.2, 0.4, 0.4]),
+    ],
 )
 def test_samples_follow_the_rule(rule, expected):
     policy, obs = POLICY.with_rule(**rule), np.tile([1.0, 2.0], (20_000, 1))

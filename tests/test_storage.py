@@ -27,7 +27,9 @@ def policy():
 def test_a_fresh_process_gets_identical_values(policy, tmp_path):
     lsrl.save(tmp_path / "policy", policy)
     program = f"import jaxlsrl; print(jaxlsrl.load('policy').action({OBS.tolist()}).tolist())"
-    output = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, check=True)
+    output = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, check=True
+    )
     assert json.loads(output.stdout) == policy.action(OBS).tolist()
     loaded = lsrl.load(tmp_path / "policy")
     np.testing.assert_array_equal(loaded.q(OBS), policy.q(OBS))
@@ -39,9 +41,13 @@ def test_a_fresh_process_gets_identical_values(policy, tmp_path):
 def test_files_of_format_1_open_in_either_precision(x64):
     expected = json.loads((FIXTURES / "format_1.json").read_text())
     with jax.enable_x64(x64):
-        policy, ids, moments = (lsrl.load(FIXTURES / f"format_1_{x}.npz") for x in ("policy", "ids", "moments"))
+        policy, ids, moments = (
+            lsrl.load(FIXTURES / f"format_1_{x}.npz") for x in ("policy", "ids", "moments")
+        )
         np.testing.assert_allclose(policy.q(expected["obs"]), expected["q"], atol=1e-4)
-        np.testing.assert_allclose(policy.probabilities(expected["obs"]), expected["probabilities"], atol=1e-4)
+        np.testing.assert_allclose(
+            policy.probabilities(expected["obs"]), expected["probabilities"], atol=1e-4
+        )
         assert ids.label(["north", "south"]).tolist() == ["stay", "go"]
         np.testing.assert_allclose(lsrl.joint_gaussian(moments).mean, expected["mean"], atol=1e-5)
         assert moments.partition.size == 3
@@ -70,7 +76,14 @@ def test_damaged_foreign_and_newer_files(policy, tmp_path):
     weights = whole.index(np.asarray(policy.weights).tobytes())
     flipped = whole[:weights] + bytes([whole[weights] ^ 1]) + whole[weights + 1 :]
     np.savez(path, weights=np.array([print], object))
-    for content in (path.read_bytes(), b"", b"a,b\n", whole[:-1], whole[: len(whole) // 2], flipped):
+    for content in (
+        path.read_bytes(),
+        b"",
+        b"a,b\n",
+        whole[:-1],
+        whole[: len(whole) // 2],
+        flipped,
+    ):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a jaxlsrl file, or it is truncated"):
             lsrl.load(path)
@@ -90,5 +103,7 @@ policy = jaxlsrl.load("policy")
 numpy.savez = die
 jaxlsrl.save("policy", policy)
 """
-    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -signal.SIGKILL
+    )
     assert path.read_bytes() == before

@@ -14,7 +14,9 @@ from reproduce import output
 def random_problem(key, tabular):
     mdp_key, feature_key = jax.random.split(key)
     table = jax.random.uniform(feature_key, (50, 25))
-    return lsrl.envs.random_mdp(mdp_key), lsrl.features.tabular(50) if tabular else lsrl.features.lookup(table)
+    return lsrl.envs.random_mdp(mdp_key), lsrl.features.tabular(
+        50
+    ) if tabular else lsrl.features.lookup(table)
 
 
 PROBLEMS = {
@@ -29,8 +31,13 @@ def average_rewards(key, problem):
     (make, steps), (make_key, log_key, test_key) = PROBLEMS[problem], jax.random.split(key, 3)
     env, features = make(make_key)
     data = lsrl.collect(log_key, env, steps=steps)
-    policies = {m: lsrl.fit(data, features, method=m, discount=0.9).policy for m in ("sppi", "lspi")}
-    return {m: lsrl.evaluate(test_key, env, p, episodes=1, horizon=1000).returns[0] / 1000 for m, p in policies.items()}
+    policies = {
+        m: lsrl.fit(data, features, method=m, discount=0.9).policy for m in ("sppi", "lspi")
+    }
+    return {
+        m: lsrl.evaluate(test_key, env, p, episodes=1, horizon=1000).returns[0] / 1000
+        for m, p in policies.items()
+    }
 
 
 def sppi_figure_2():
@@ -42,8 +49,15 @@ def sppi_figure_2():
     ax.set(xticks=range(4), xticklabels=PROBLEMS, ylabel="average reward a step")
     ax.legend()
     output.picture("sppi_2")
-    columns = {"SPPI": rewards["sppi"], "LSPI": rewards["lspi"], "SPPI − LSPI": rewards["sppi"] - rewards["lspi"]}
-    rows = [{"problem": p} | {k: mean_and_error(x[i], 3) for k, x in columns.items()} for i, p in enumerate(PROBLEMS)]
+    columns = {
+        "SPPI": rewards["sppi"],
+        "LSPI": rewards["lspi"],
+        "SPPI − LSPI": rewards["sppi"] - rewards["lspi"],
+    }
+    rows = [
+        {"problem": p} | {k: mean_and_error(x[i], 3) for k, x in columns.items()}
+        for i, p in enumerate(PROBLEMS)
+    ]
     output.table("sppi_2", rows)
 
 
@@ -61,11 +75,15 @@ def draw_run(axes, chain, samples, method, ridge, which):
     env, features = lsrl.envs.paper_chain(chain)
     data = env.expected_rows(samples)
     solution = lsrl.fit(data, features, method=method, discount=0.9, ridge=ridge)
-    start = lsrl.linear_action_model(lsrl.summarize(data, features), ridge=ridge).f * (method == "lam")
+    start = lsrl.linear_action_model(lsrl.summarize(data, features), ridge=ridge).f * (
+        method == "lam"
+    )
     rows = []
     for ax, k in zip(axes, which, strict=True):
         policy = at_iteration(solution, k, start)
-        lsrl.plot.action_values(policy, env.states, x=env.states + 1, names=["left", "right"], ax=ax)
+        lsrl.plot.action_values(
+            policy, env.states, x=env.states + 1, names=["left", "right"], ax=ax
+        )
         ax.set_title(f"{NAMES[method]}, iteration {k}")
         run = {"planner": NAMES[method], "ridge": ridge, "settles at": int(solution.iterations)}
         rows.append(run | {"iteration": k, "policy": f"`{moves(policy, env)}`"})
@@ -74,7 +92,9 @@ def draw_run(axes, chain, samples, method, ridge, which):
 
 
 def panels(rows, columns):
-    return plt.subplots(rows, columns, figsize=(3.3 * columns, 2.7 * rows), layout="constrained", squeeze=False)[1]
+    return plt.subplots(
+        rows, columns, figsize=(3.3 * columns, 2.7 * rows), layout="constrained", squeeze=False
+    )[1]
 
 
 @jax.enable_x64(True)
@@ -88,7 +108,11 @@ def lam_figure_1():
 
 @jax.enable_x64(True)
 def lam_figures_2_to_4():
-    runs = {"lam_2": ("lspi", 0, (0, 1, 7)), "lam_3": ("lspi", 0, (8, 9, 14)), "lam_4": ("lam", 100, (0, 1, 2, 4))}
+    runs = {
+        "lam_2": ("lspi", 0, (0, 1, 7)),
+        "lam_3": ("lspi", 0, (8, 9, 14)),
+        "lam_4": ("lam", 100, (0, 1, 2, 4)),
+    }
     rows = []
     for name, run in runs.items():
         rows += draw_run(panels(1, len(run[2]))[0], "lam-50", 100, *run)
@@ -97,11 +121,21 @@ def lam_figures_2_to_4():
 
     env, gaussians = lsrl.envs.paper_chain("lam-50")
     data, rows = env.expected_rows(100), []
-    for name, features in [("11 RBFs", gaussians), ("5 powers", lsrl.envs.paper_chain("sppi-50")[1])]:
+    for name, features in [
+        ("11 RBFs", gaussians),
+        ("5 powers", lsrl.envs.paper_chain("sppi-50")[1]),
+    ]:
         model = lsrl.linear_action_model(lsrl.summarize(data, features), ridge=100)
         reward = np.asarray(lsrl.features.dense(features, env.states) @ model.f[0])
         policy = lsrl.fit(data, features, method="lam", discount=0.9, ridge=100).policy
         peaks = f"{reward[:25].argmax() + 1} and {reward[25:].argmax() + 26}"
         value = float(env.value(policy, discount=0.9))
-        rows.append({"features": name, "predicted reward peaks": peaks, "mean value": value, "policy": f"`{moves(policy, env)}`"})
+        rows.append(
+            {
+                "features": name,
+                "predicted reward peaks": peaks,
+                "mean value": value,
+                "policy": f"`{moves(policy, env)}`",
+            }
+        )
     output.table("lam_polynomial", rows)

@@ -24,13 +24,21 @@ def learning_curve(env, sizes, methods):
         data, features = lsrl.collect(log_key, env, steps=9300, episodes=1000), env.features()
 
         def fits(size):
-            rows, options = data.replace(weight=data.episode < size), {"discount": 0.95, "history": False}
+            rows, options = (
+                data.replace(weight=data.episode < size),
+                {"discount": 0.95, "history": False},
+            )
             solutions = [lsrl.fit(rows, features, method=m, **options) for m in methods]
-            return jax.tree.map(lambda *x: jax.numpy.stack(x), *[(s.policy, s.iterations) for s in solutions])
+            return jax.tree.map(
+                lambda *x: jax.numpy.stack(x), *[(s.policy, s.iterations) for s in solutions]
+            )
 
         policies, iterations = jax.lax.map(fits, sizes)
         test_keys = jax.random.split(test_key, iterations.shape)
-        return {"steps": jax.vmap(jax.vmap(lambda k, p: balanced(k, p, env)))(test_keys, policies), "iterations": iterations}
+        return {
+            "steps": jax.vmap(jax.vmap(lambda k, p: balanced(k, p, env)))(test_keys, policies),
+            "iterations": iterations,
+        }
 
     return trial
 
@@ -45,21 +53,31 @@ def curves(results, name, methods):
 
 
 def draw(name, sizes, by_method, **labels):
-    lsrl.plot.learning_curves(sizes, {NAMES[m]: x for m, x in by_method.items()}, xlabel="training episodes", **labels)
+    lsrl.plot.learning_curves(
+        sizes, {NAMES[m]: x for m, x in by_method.items()}, xlabel="training episodes", **labels
+    )
     output.picture(name)
 
 
 def sppi_figure_3():
     sizes, methods = np.array([10, 25, 50, 100, 200, 400, 1000]), ("sppi", "lspi")
-    steps = curves(lsrl.sweep(learning_curve(lsrl.envs.Pendulum(), sizes, methods), 200), "steps", methods)
+    steps = curves(
+        lsrl.sweep(learning_curve(lsrl.envs.Pendulum(), sizes, methods), 200), "steps", methods
+    )
     draw("sppi_3", sizes, steps, ylabel="steps balanced", xscale="log")
-    rows = [{"episodes": n} | {NAMES[m]: mean_and_error(x[i]) for m, x in steps.items()} for i, n in enumerate(sizes)]
+    rows = [
+        {"episodes": n} | {NAMES[m]: mean_and_error(x[i]) for m, x in steps.items()}
+        for i, n in enumerate(sizes)
+    ]
     output.table("sppi_3", rows)
 
 
 def lam_figures_6_and_7():
     results = lsrl.sweep(study_trial(), 100)
-    for name, measure, label, digits in [("lam_6", "steps", "steps balanced", 0), ("lam_7", "iterations", "iterations", 1)]:
+    for name, measure, label, digits in [
+        ("lam_6", "steps", "steps balanced", 0),
+        ("lam_7", "iterations", "iterations", 1),
+    ]:
         measured = curves(results, measure, METHODS)
         draw(name, STUDY_SIZES, measured, ylabel=label)
         rows = []

@@ -36,8 +36,12 @@ def index_actions(
 def _require_discrete(column: Column, rows: np.ndarray, seen: list[Any], total: int) -> None:
     fractional = any(isinstance(x, float) and not x.is_integer() for x in seen)
     if len(seen) > MAX_ACTIONS or (fractional and len(seen) > max(total // 2, 20)):
-        column.refuse(rows[0], f"one of {len(seen):,} different actions. Bin continuous ones first.")
+        column.refuse(
+            rows[0], f"one of {len(seen):,} different actions. Bin continuous ones first."
+        )
     spellings: dict[str, Any] = {}
     for label, row in zip(seen, rows, strict=True):
         if (other := spellings.setdefault(str(label).casefold(), label)) != label:
-            column.refuse(row, f"and {other!r} elsewhere. Spell them alike, or list both in `actions`.")
+            column.refuse(
+                row, f"and {other!r} elsewhere. Spell them alike, or list both in `actions`."
+            )

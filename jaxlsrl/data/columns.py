@@ -226,7 +226,10 @@ def _whole(column: Column) -> Column:
     if not np.isfinite(large) or (values != np.floor(values)).any():
         return column
     if large >= 2 ** (np.finfo(values.dtype).nmant + 1):
-        column.refuse(int(np.abs(values).argmax()), "which as a float may have lost digits. Read it as integers or text.")
+        column.refuse(
+            int(np.abs(values).argmax()),
+            "which as a float may have lost digits. Read it as integers or text.",
+        )
     if column.missing.any() or large > 2**24:
         return column._replace(values=values.astype(np.int64))
     return column
@@ -235,7 +238,9 @@ def _whole(column: Column) -> Column:
 def times(column: Column) -> Column:
     """Values that sort in time order: numbers, dates, or dates in ISO 8601."""
     if column.values.dtype != object:
-        return _whole(column) if np.nanmax(column.values.astype(float), initial=0) < 2**53 else column
+        return (
+            _whole(column) if np.nanmax(column.values.astype(float), initial=0) < 2**53 else column
+        )
     if _NUMBER.fullmatch(str(column.values[0])):
         return times(numbers(column)._replace(name=column.name))
 

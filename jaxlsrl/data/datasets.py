@@ -32,10 +32,14 @@ def _episode_columns(number: int, episode: Any) -> dict[str, np.ndarray]:
     obs, steps = fields["observations"], len(fields["rewards"])
     obs = flatten_parts(obs) if isinstance(obs, Mapping) else np.asarray(obs)
     if len(obs) != steps + 1:
-        raise ValueError(f"Episode {number} has {len(obs)} observations for {steps} rewards, not {steps + 1}.")
+        raise ValueError(
+            f"Episode {number} has {len(obs)} observations for {steps} rewards, not {steps + 1}."
+        )
     for name in ("actions", "terminations", "truncations"):
         if name in fields and len(fields[name]) != steps:
-            raise ValueError(f"Episode {number} has {len(fields[name])} {name} for {steps} rewards.")
+            raise ValueError(
+                f"Episode {number} has {len(fields[name])} {name} for {steps} rewards."
+            )
         if name != "actions" and np.any(np.asarray(fields.get(name, []))[:-1]):
             raise ValueError(f"Episode {number} goes on after one of its {name}.")
     return {

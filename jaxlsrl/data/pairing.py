@@ -50,7 +50,9 @@ def positions(first: np.ndarray) -> np.ndarray:
     return index - np.maximum.accumulate(np.where(first, index, 0))
 
 
-def episode_starts(sequence: Sequence, ended: np.ndarray, observation_only: np.ndarray) -> np.ndarray:
+def episode_starts(
+    sequence: Sequence, ended: np.ndarray, observation_only: np.ndarray
+) -> np.ndarray:
     """Which rows begin an episode. A row that holds only an observation closes the one before."""
     after_end = (ended[:-1] & ~observation_only[1:]) | observation_only[:-1]
     return np.append(True, after_end | (sequence.episode[1:] != sequence.episode[:-1]))

@@ -34,7 +34,9 @@ class Space:
         if self.obs_shape == (1,) and obs.shape[-1:] != (1,):
             obs = obs[..., None]
         if obs.shape[obs.ndim - len(self.obs_shape) :] != self.obs_shape:
-            raise ValueError(f"obs has shape {obs.shape}, but one observation has {self.obs_shape}.")
+            raise ValueError(
+                f"obs has shape {obs.shape}, but one observation has {self.obs_shape}."
+            )
         return obs
 
     def batch_shape(self, obs: Any) -> tuple[int, ...]:

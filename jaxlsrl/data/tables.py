@@ -84,7 +84,10 @@ def from_table(
         if column is not None:
             column.require(rows)
 
-    ended, cut = (_flag(table, x, row, only_obs, len(blank)) for x in (terminal if done is None else done, truncated))
+    ended, cut = (
+        _flag(table, x, row, only_obs, len(blank))
+        for x in (terminal if done is None else done, truncated)
+    )
     first, final = _endings(sequence, only_obs, ended, cut, time_limit, clock, done is not None)
     _require_last(taken, paid, sequence, only_obs, episode is not None)
     successor = ~np.append(first[1:], True) & ~sequence.gap_after
@@ -94,7 +97,9 @@ def from_table(
         lost |= ~only_obs & ~final & ~successor
     keep = ~only_obs & ~lost
     if not keep.any():
-        raise ValueError("There are no rows with a next observation. Check `episode` and `next_obs`.")
+        raise ValueError(
+            "There are no rows with a next observation. Check `episode` and `next_obs`."
+        )
 
     def pair(now: Column, later: Column | None) -> tuple[np.ndarray, np.ndarray]:
         """A column's kept values, and those of the next states; a terminal may repeat its own."""
@@ -104,7 +109,9 @@ def from_table(
             return values[keep], values[source[keep]]
         later.require(row[keep & ~final])
         both = np.concatenate([values, _like(later, now)[row]])
-        return both[: len(row)][keep], both[(np.arange(len(row)) + len(row) * ~later.missing[row])[keep]]
+        return both[: len(row)][keep], both[
+            (np.arange(len(row)) + len(row) * ~later.missing[row])[keep]
+        ]
 
     fields: dict[str, Any] = {"reward": paid.values[row[keep]], "terminal": final[keep]}
     fields["obs"], fields["next_obs"] = pair(here, ahead)
@@ -131,7 +138,9 @@ def from_table(
 def _observations(table: Table, names: Any) -> Column:
     if not isinstance(names, str | int) and hasattr(names, "__iter__"):
         parts = [table.column(name) for name in names]
-        return _side_by_side([columns.numbers(x) if len(parts) > 1 else columns.labels(x) for x in parts])
+        return _side_by_side(
+            [columns.numbers(x) if len(parts) > 1 else columns.labels(x) for x in parts]
+        )
     return _finite(columns.labels(table.column(names)))
 
 
@@ -169,7 +178,9 @@ def _masks(table: Table, names: Any) -> Column:
     return _side_by_side([columns.flags(table.column(name)) for name in names])
 
 
-def _flag(table: Table, source: Any, row: np.ndarray, only_obs: np.ndarray, rows: int) -> np.ndarray:
+def _flag(
+    table: Table, source: Any, row: np.ndarray, only_obs: np.ndarray, rows: int
+) -> np.ndarray:
     if source is None:
         return np.zeros(len(row), bool)
     if not isinstance(source, str):
@@ -224,7 +235,9 @@ def _require_last(
     row = sequence.row
     if named_episodes:
         taken.require(row[:-1][only_obs[:-1] & (sequence.episode[1:] == sequence.episode[:-1])])
-    rewarded = only_obs & ~paid.missing[row] & (paid.values[row] != 0).reshape(len(row), -1).any(axis=1)
+    rewarded = (
+        only_obs & ~paid.missing[row] & (paid.values[row] != 0).reshape(len(row), -1).any(axis=1)
+    )
     if rewarded.any():
         paid.refuse(
             row[rewarded.argmax()],

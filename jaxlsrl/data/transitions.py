@@ -134,7 +134,9 @@ class Transitions:
 
 def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
     """The fields as JAX arrays of their standard shapes and types."""
-    fields = {name: x if x is None or _is_traced(x) else ids.as_array(x) for name, x in fields.items()}
+    fields = {
+        name: x if x is None or _is_traced(x) else ids.as_array(x) for name, x in fields.items()
+    }
     xp = np if is_concrete(fields) else jnp
     fields = _shaped(xp, fields, num_actions)
     fields["obs"], fields["next_obs"] = _observations(fields["obs"], fields["next_obs"])
@@ -143,7 +145,9 @@ def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
     if xp is np:
         faults.raise_first_fault(fields, num_actions)
     else:  # The casts below would hide a fractional action, so the reward carries the fault.
-        fields["reward"] = jnp.where(faults.bad_rows(fields, num_actions), jnp.nan, fields["reward"])
+        fields["reward"] = jnp.where(
+            faults.bad_rows(fields, num_actions), jnp.nan, fields["reward"]
+        )
     integers = dict.fromkeys(("action", "next_action", "episode"), np.int32)
     with np.errstate(invalid="ignore"):  # padding may hold NaN
         for name, dtype in (integers | dict.fromkeys(("terminal", "start"), np.bool_)).items():
@@ -166,7 +170,9 @@ def _shaped(xp: ModuleType, fields: dict[str, Any], num_actions: int) -> dict[st
         raise ValueError("legal and next_legal must be given together.")
     rows = len(fields["obs"])
     allowed = {name: [(rows,), (rows, 1)] for name in _COLUMNS}
-    allowed |= {name: [(rows, num_actions)] for name in _MASKS} | {"next_obs": [fields["obs"].shape]}
+    allowed |= {name: [(rows, num_actions)] for name in _MASKS} | {
+        "next_obs": [fields["obs"].shape]
+    }
     for name, shapes in allowed.items():
         if (value := fields[name]) is None:
             continue

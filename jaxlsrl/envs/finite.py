@@ -79,7 +79,13 @@ class FiniteMDP(Environment):
         possible = np.asarray(self.transition) * ~np.asarray(self.terminal)[:, None, None]
         state, action, after = where = np.nonzero(possible)
         return Transitions(
-            *(state, action, np.asarray(self.reward)[where], after, np.asarray(self.terminal)[after]),
+            *(
+                state,
+                action,
+                np.asarray(self.reward)[where],
+                after,
+                np.asarray(self.terminal)[after],
+            ),
             num_actions=self.num_actions,
             weight=samples * possible[where],
         )
@@ -114,7 +120,9 @@ def finite_mdp(
     transition, reward = as_floating(transition), as_floating(reward)
     shape = transition.shape
     if len(shape) != 3 or shape[0] != shape[2] or reward.shape not in (shape, shape[:2]):
-        raise ValueError(f"transition {shape} and reward {reward.shape} must be (S, A, S) or (S, A).")
+        raise ValueError(
+            f"transition {shape} and reward {reward.shape} must be (S, A, S) or (S, A)."
+        )
     terminal = jnp.zeros(shape[0], bool) if terminal is None else jnp.asarray(terminal, bool)
     proper = (transition >= 0).all(axis=2) & (jnp.abs(transition.sum(axis=2) - 1) < 1e-4)
     if is_concrete(bad := ~proper & ~terminal[:, None]) and bad.any():

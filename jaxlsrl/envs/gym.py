@@ -28,7 +28,9 @@ class _Batch:
             )
         self.env, self.masks, self.vector = env, masks, hasattr(env, "single_action_space")
         self.size = env.num_envs if self.vector else 1
-        self.actions = discrete_actions(env.single_action_space if self.vector else env.action_space)
+        self.actions = discrete_actions(
+            env.single_action_space if self.vector else env.action_space
+        )
         # The metadata is shared between instances, so it can belong to another environment.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = getattr(mode, "name", "NEXT_STEP") if self.vector else "SINGLE"
@@ -54,7 +56,9 @@ class _Batch:
                 if reached.legal is not None:
                     reached.legal[i] = info["final_info"]["action_mask"][i]
         elif over.any():
-            upcoming = self._see(*self.env.reset(options={"reset_mask": over} if self.vector else None))
+            upcoming = self._see(
+                *self.env.reset(options={"reset_mask": over} if self.vector else None)
+            )
             if upcoming.legal is not None and reached.legal is not None:
                 upcoming.legal[~over] = reached.legal[~over]
         return reached, upcoming, reward, terminal, over
@@ -131,7 +135,9 @@ def record(
         current[over], started = started + np.arange(over.sum()), started + over.sum()
         if rows == steps or ended == limit:
             break
-    *values, episode = (None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True))
+    *values, episode = (
+        None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True)
+    )
     assert episode is not None
     order = np.pad(np.argsort(episode, kind="stable"), (0, steps - rows), mode="edge")
     fields: dict[str, Any] = {
@@ -140,7 +146,9 @@ def record(
     fields |= {"episode": episode[order], "start": np.diff(episode[order], prepend=-1) != 0}
     labels = tuple(batch.actions) if batch.actions.start else None
     weight = np.arange(steps) < rows
-    return Transitions(**fields, num_actions=len(batch.actions), weight=weight, labels=labels), ended
+    return Transitions(
+        **fields, num_actions=len(batch.actions), weight=weight, labels=labels
+    ), ended
 
 
 def score(
@@ -151,7 +159,9 @@ def score(
     for wave_key in jax.random.split(key, -(-episodes // batch.size)):
         total, length = np.zeros(batch.size), np.zeros(batch.size, np.int32)
         running = np.ones(batch.size, bool)
-        for time, (step, _, over) in zip(range(horizon), _steps(wave_key, batch, policy), strict=False):
+        for time, (step, _, over) in zip(
+            range(horizon), _steps(wave_key, batch, policy), strict=False
+        ):
             total += np.where(running, float(discount) ** time * np.asarray(step.reward), 0)
             length += running
             running &= ~over
@@ -159,4 +169,6 @@ def score(
                 break
         returns.append(total)
         lengths.append(length)
-    return Evaluation(*(jax.numpy.asarray(np.concatenate(x)[:episodes]) for x in (returns, lengths)))
+    return Evaluation(
+        *(jax.numpy.asarray(np.concatenate(x)[:episodes]) for x in (returns, lengths))
+    )

@@ -44,7 +44,9 @@ def _strongly_typed(state: Any) -> Any:
 def from_gymnax(env: Any, params: Any = None) -> Environment:
     """Wraps a gymnax environment with discrete actions. It composes with jit and vmap."""
     if not hasattr(env, "is_truncated"):
-        raise ValueError("gymnax 1.1 or later is needed: earlier ones take time limits for endings.")
+        raise ValueError(
+            "gymnax 1.1 or later is needed: earlier ones take time limits for endings."
+        )
     params = env.default_params if params is None else params
     limit = params.max_steps_in_episode
     actions = len(discrete_actions(env.action_space(params)))

@@ -59,6 +59,8 @@ class AbstractedMDP(Environment):
         return *self.model.predict(state, action), jnp.array(False)
 
 
-def abstracted_mdp(model: LinearActionModel, obs: Any, *, horizon: int | None = None) -> AbstractedMDP:
+def abstracted_mdp(
+    model: LinearActionModel, obs: Any, *, horizon: int | None = None
+) -> AbstractedMDP:
     """The LAM-API paper's abstracted MDP. It starts from the features of a random row of `obs`."""
     return AbstractedMDP(model, dense(model.features, obs).astype(model.f.dtype), horizon)

@@ -50,7 +50,9 @@ def collect(
     if not is_concrete(enough := ended >= episodes):
         return data.replace(reward=jnp.where(enough, data.reward, jnp.nan))
     if not enough:
-        raise ValueError(f"Only {ended} of {episodes} episodes ended in {steps} steps. Raise steps.")
+        raise ValueError(
+            f"Only {ended} of {episodes} episodes ended in {steps} steps. Raise steps."
+        )
     return data
 
 

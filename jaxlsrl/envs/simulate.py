@@ -53,7 +53,9 @@ def env_indices(policy: Any, actions: range) -> np.ndarray:
         return np.array([actions.index(label) for label in labels], np.int32)
     count = getattr(policy, "num_actions", len(actions))
     if count > len(actions) or (labels is not None and count < len(actions)):
-        raise ValueError(f"The policy's actions {labels or count} do not match the environment's {actions}.")
+        raise ValueError(
+            f"The policy's actions {labels or count} do not match the environment's {actions}."
+        )
     return np.arange(count, dtype=np.int32)
 
 

@@ -62,7 +62,9 @@ def _draw(key: Array, sums: Array) -> Array:
     p, count, dtype = len(sums) // 2, sums[0, 0], sums.dtype  # p inputs, and as many outcomes
     root = covariance_root(Gaussian(jnp.zeros_like(sums[0]), sums), (1, p - 1, 1, p - 1))
     chi_key, wishart_key, slope_key = jax.random.split(key, 3)
-    freedom = count + p + 1 - jnp.arange(p, dtype=dtype)  # so that the noise has a mean of N Nᵀ / count
+    freedom = (
+        count + p + 1 - jnp.arange(p, dtype=dtype)
+    )  # so that the noise has a mean of N Nᵀ / count
     bartlett = jnp.tril(jax.random.normal(wishart_key, (p, p), dtype), -1)
     bartlett += jnp.diag(jnp.sqrt(jax.random.chisquare(chi_key, freedom, dtype=dtype)))
     noise = solve_triangular(bartlett, root[p:, p:].T, lower=True).T

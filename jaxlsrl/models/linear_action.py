@@ -46,7 +46,9 @@ class LinearActionModel:
 
         def of_action(action: Array) -> Array:
             ahead, reward = jax.vmap(self.predict, (0, None))(phi, action)
-            squares = jnp.stack([((next_phi - ahead) ** 2).sum(axis=1), (rows.reward - reward) ** 2])
+            squares = jnp.stack(
+                [((next_phi - ahead) ** 2).sum(axis=1), (rows.reward - reward) ** 2]
+            )
             weight = jnp.where(rows.action == action, rows.weight, 0)
             return jnp.sqrt(squares @ weight / positive_or_one(weight.sum()))
 

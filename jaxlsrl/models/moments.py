@@ -117,9 +117,13 @@ def rebase(moments: Moments, whitener: Array) -> Moments:
 
     def on_the_right(sums: Array) -> Array:
         halves = sums.reshape(*sums.shape[:-1], 2, n + 1)  # [1, x] and [r, y]
-        return jnp.concatenate([halves[..., :1], halves[..., 1:] @ change], axis=-1).reshape(sums.shape)
+        return jnp.concatenate([halves[..., :1], halves[..., 1:] @ change], axis=-1).reshape(
+            sums.shape
+        )
 
-    return dataclasses.replace(moments, sums=on_the_right(on_the_right(moments.sums).mT), whitener=whitener)
+    return dataclasses.replace(
+        moments, sums=on_the_right(on_the_right(moments.sums).mT), whitener=whitener
+    )
 
 
 def pooled_whitener(*parts: Moments) -> Array:

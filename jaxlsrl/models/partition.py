@@ -57,7 +57,9 @@ def partition(key: Array, data: Transitions, components: int = 64) -> Partition:
 @full_precision
 def _k_means(key: Array, data: Transitions, components: int) -> Partition:
     rows, (sample_key, seed_key) = row_tools.clean(data), jax.random.split(key)
-    sample = jax.random.choice(sample_key, rows.next_obs, (_SAMPLE,), p=rows.weight * rows.continuing)
+    sample = jax.random.choice(
+        sample_key, rows.next_obs, (_SAMPLE,), p=rows.weight * rows.continuing
+    )
     scaling = standardize(sample)
     points = jax.vmap(scaling)(sample)
 

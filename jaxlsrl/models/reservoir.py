@@ -44,7 +44,9 @@ def reservoir_of(key: Array, data: Transitions) -> Reservoir:
     # Float32's uniform numbers stop at 1e-7, which a long stream would tie on; these go to 1e-19.
     high, low = jax.random.bits(key, (2, len(data)), jnp.uint32).astype(rows.weight.dtype)
     uniform = (high + (low + 1) / 2.0**32) / 2.0**32
-    return Reservoir(rows.obs, data.legal, rows.weight, rows.weight / uniform, jnp.zeros_like(low[0]))
+    return Reservoir(
+        rows.obs, data.legal, rows.weight, rows.weight / uniform, jnp.zeros_like(low[0])
+    )
 
 
 def merge_reservoirs(a: Reservoir, b: Reservoir) -> Reservoir:

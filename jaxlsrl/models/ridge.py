@@ -21,7 +21,9 @@ def regress(moments: Moments, ridge: Array | None, targets: Array) -> Array:
         return solve_blocks(regularized_gram(moments, None), targets)
     whitener = ridge_whitener(moments, ridge)
     change = basis_change(moments, whitener)
-    return change @ solve_blocks(regularized_gram(rebase(moments, whitener), ridge), change.T @ targets)
+    return change @ solve_blocks(
+        regularized_gram(rebase(moments, whitener), ridge), change.T @ targets
+    )
 
 
 def unit_ridge(moments: Moments) -> Array:

@@ -1,7 +1,6 @@
 """Moments of a log that is never stored."""
 
 import dataclasses
-
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -119,7 +118,9 @@ def _chunks(data: Transitions) -> Iterator[Transitions]:
 
 @compiled
 def _absorb(stream: Stream, data: Transitions, forgetting: Array) -> tuple[Stream, Array]:
-    factor = jnp.where(in_range(forgetting=forgetting), forgetting, jnp.nan).astype(stream.lost.dtype)
+    factor = jnp.where(in_range(forgetting=forgetting), forgetting, jnp.nan).astype(
+        stream.lost.dtype
+    )
     old, lost = stream.moments.scaled(factor), stream.lost * factor
     new = unchecked_summary(data, old.features, old.partition)
     # An all-padding batch has no real row to stand in for the others, and must change nothing.

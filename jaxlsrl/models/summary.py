@@ -27,7 +27,9 @@ from jaxlsrl.numerics.transforms import compiled
 _STORED_FEATURES = 2**19
 
 
-def summarize(data: Transitions, features: FeatureMap, *, partition: Partition | None = None) -> Moments:
+def summarize(
+    data: Transitions, features: FeatureMap, *, partition: Partition | None = None
+) -> Moments:
     """Everything that SPPI and LAM-API need to know about the rows, in constant size.
 
     With a `partition`, each of its components gets its own sums, and SPPI one Gaussian for each.
@@ -40,7 +42,9 @@ def summarize(data: Transitions, features: FeatureMap, *, partition: Partition |
 
 
 @compiled
-def unchecked_summary(data: Transitions, features: FeatureMap, partition: Partition | None) -> Moments:
+def unchecked_summary(
+    data: Transitions, features: FeatureMap, partition: Partition | None
+) -> Moments:
     """`summarize`, with NaN in place of errors."""
     return moments_of(data, features, feature_source(data, features), partition)
 
@@ -69,7 +73,11 @@ def _unchanged(rows: Rows) -> Rows:
 
 
 def moments_of(
-    data: Transitions, features: FeatureMap, source: Source, partition: Partition | None = None, ridge: Array | None = None
+    data: Transitions,
+    features: FeatureMap,
+    source: Source,
+    partition: Partition | None = None,
+    ridge: Array | None = None,
 ) -> Moments:
     """`summarize`, for use inside compiled code, in a basis that suits the `ridge` if given."""
     space, group, count = data.space, data.action, data.num_actions
@@ -121,7 +129,10 @@ def _find_whitener(source: Source, weight: Array, ridge: Array | None) -> tuple[
     n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
     indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))
     sketch, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
-    total, one_hot = positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype)), dense_tiles == 0
+    total, one_hot = (
+        positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype)),
+        dense_tiles == 0,
+    )
     per_row = None if ridge is None else ridge / total
     return whitening.whitener(sketch / jnp.sqrt(2 * total), one_hot, per_row), one_hot
 
@@ -136,7 +147,9 @@ def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Arra
     ]
 
     def one_hot(*sides: Array) -> Array:
-        return jnp.stack([((x != 0).astype(jnp.int32) + (x < 0)).sum(axis=1) <= 1 for x in sides]).all()
+        return jnp.stack(
+            [((x != 0).astype(jnp.int32) + (x < 0)).sum(axis=1) <= 1 for x in sides]
+        ).all()
 
     # Most features give themselves away in the first row.
     verdict = jax.lax.cond(one_hot(phi[:1]), one_hot, lambda *_: False, phi, next_phi)

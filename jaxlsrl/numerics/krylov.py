@@ -65,8 +65,12 @@ def _restarted(
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
         x, _, size, stalls, count = carry
-        return (size > 2 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
+        return (
+            (size > 2 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
+        )
 
     x = jnp.zeros_like(rhs) if guess is None else guess
-    x, _, size, _, _ = lax.while_loop(unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0)))
+    x, _, size, _, _ = lax.while_loop(
+        unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0))
+    )
     return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)

@@ -106,7 +106,11 @@ def unscented_transform(function: Callable[[Array], Array], sigma: SigmaPoints) 
 
 
 def fifth_order_points(
-    mean: ArrayLike, covariance: ArrayLike, kappa: ArrayLike = 0.0, *, blocks: Sequence[int] | None = None
+    mean: ArrayLike,
+    covariance: ArrayLike,
+    kappa: ArrayLike = 0.0,
+    *,
+    blocks: Sequence[int] | None = None,
 ) -> SigmaPoints:
     """2d² + 1 points that match a Gaussian's moments up to the fifth order. κ plays no part.
 
@@ -116,7 +120,9 @@ def fifth_order_points(
     mean, covariance = as_floating(mean), as_floating(covariance)
     d = len(mean)
     if d > _MAX_FIFTH_ORDER:
-        raise ValueError(f"The fifth-order rule is limited to {_MAX_FIFTH_ORDER} dimensions, not {d}.")
+        raise ValueError(
+            f"The fifth-order rule is limited to {_MAX_FIFTH_ORDER} dimensions, not {d}."
+        )
     axes = 3**0.5 * covariance_root(Gaussian(mean, covariance), blocks).T
     i, j = np.triu_indices(d, 1)
     half = jnp.vstack([axes, axes[i] + axes[j], axes[i] - axes[j]])

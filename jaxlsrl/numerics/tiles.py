@@ -160,7 +160,9 @@ def _tile_size(width: int) -> int:
     return max(2**19 // width, 2048)
 
 
-def sum_rows(function: TileFunction, rows: Any, wanted: Array, width: int, few: bool = False) -> Any:
+def sum_rows(
+    function: TileFunction, rows: Any, wanted: Array, width: int, few: bool = False
+) -> Any:
     """The sum of `function` over tiles that cover the wanted rows, each about `width` wide.
 
     If `few` rows are wanted as a rule, they are first packed together.
@@ -182,10 +184,14 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     def by_tile(function: Callable[[Any], Any], rows: Any) -> Any:
         def fill(k: Array, results: Any) -> Any:  # the last tile shifts back to fit
-            tile = function(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, k * size, size), rows))
+            tile = function(
+                jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, k * size, size), rows)
+            )
             place = partial(lax.dynamic_update_slice_in_dim, start_index=k * size, axis=0)
             return jax.tree.map(place, results, tile)
 
-        return lax.fori_loop(0, count, fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows)))
+        return lax.fori_loop(
+            0, count, fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
+        )
 
     return with_derivative(by_tile, lambda function, rows: function(rows))(function, rows)

@@ -44,7 +44,9 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
     """
     if ridge is not None:
         identity = jnp.eye(factor.shape[1], dtype=factor.dtype)
-        factor = jnp.vstack([factor, jnp.sqrt(lax.stop_gradient(ridge)).astype(factor.dtype) * identity])
+        factor = jnp.vstack(
+            [factor, jnp.sqrt(lax.stop_gradient(ridge)).astype(factor.dtype) * identity]
+        )
     factor = lax.stop_gradient(factor)
     size = jnp.sqrt((factor**2).sum(axis=0))
     unit = jnp.where(size == 0, 1, size)

@@ -105,7 +105,9 @@ def _run(
     shape: _Shape,
 ) -> OnlineRun:
     def play(key: Array, policy: LinearPolicy | None) -> Any:
-        return simulate.record(key, env, policy, None, 1, steps=shape.horizon, horizon=shape.horizon)[0]
+        return simulate.record(
+            key, env, policy, None, 1, steps=shape.horizon, horizon=shape.horizon
+        )[0]
 
     def episode(agent: Agent, key: Array) -> tuple[Agent, Any]:
         informed = agent.policy.weights.any()  # until then, every action is as good as another

@@ -38,7 +38,14 @@ def sarsa(
 @partial(jax.jit, static_argnames="steps")
 @full_precision
 def _sarsa(
-    key: Array, env: Environment, features: FeatureMap, discount: Any, step_size: Any, epsilon: Any, *, steps: int
+    key: Array,
+    env: Environment,
+    features: FeatureMap,
+    discount: Any,
+    step_size: Any,
+    epsilon: Any,
+    *,
+    steps: int,
 ) -> LinearPolicy:
     def stacked(state: Any, action: Array) -> Array:
         phi = base.dense(features, env.observe(state)[None])

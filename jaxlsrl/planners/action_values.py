@@ -41,7 +41,9 @@ def regression(moments: Moments, ridge: Array | None, shared: Any = None) -> Reg
     actions, n = moments.num_actions, moments.num_features
     if shared.ndim != 3 or shared.shape[::2] != (actions, n):
         raise ValueError(f"shared must have shape ({actions}, m, {n}), not {shared.shape}.")
-    columns = moments.whiten(shared.reshape(-1, n)).reshape(shared.shape).mT.reshape(actions * n, -1)
+    columns = (
+        moments.whiten(shared.reshape(-1, n)).reshape(shared.shape).mT.reshape(actions * n, -1)
+    )
     size = jnp.sqrt(positive_or_one((columns**2).sum(axis=0)))
     per_row = None if ridge is None else ridge / positive_or_one(moments.counts.sum())
     whitener = whitening.whitener(columns, ridge=per_row)
@@ -70,7 +72,9 @@ class ActionValues(Equations):
 
     def weights(self, unknowns: Array) -> Array:
         basis = self.regression.basis
-        return (unknowns if basis is None else basis @ unknowns).reshape(self.points.num_actions, -1)
+        return (unknowns if basis is None else basis @ unknowns).reshape(
+            self.points.num_actions, -1
+        )
 
     def target(self, values: Array) -> Array:
         return self.regression.rewards + self.discount * self._to_psi(self.points.credit(values))

@@ -48,7 +48,10 @@ def lstdq(
 def _lstdq(
     data: Transitions, features: FeatureMap, policy: Any, settings: Settings, shared: Any
 ) -> tuple[LinearPolicy, Array]:
-    problem, rows = lspi.build(data, features, settings, shared), row_tools.clean(data)
+    problem, rows = (
+        lspi.build(data, features, settings, shared, by_state=False),
+        row_tools.clean(data),
+    )
     if policy is None:
         assert data.next_action is not None
         chances = jax.nn.one_hot(data.next_action, data.num_actions)
@@ -87,9 +90,13 @@ def lstd(
 
 
 @compiled
-def _lstd(data: Transitions, features: FeatureMap, settings: Settings, decay: Any) -> tuple[Array, Array]:
+def _lstd(
+    data: Transitions, features: FeatureMap, settings: Settings, decay: Any
+) -> tuple[Array, Array]:
     zeros = jnp.zeros_like(data.action)
-    chain = data.unchecked(action=zeros, next_action=zeros, legal=None, next_legal=None, num_actions=1, labels=None)
+    chain = data.unchecked(
+        action=zeros, next_action=zeros, legal=None, next_legal=None, num_actions=1, labels=None
+    )
     if decay is None:
         result, valid = _lstdq(chain, features, None, settings, None)
         return result.weights[0], valid
@@ -99,7 +106,9 @@ def _lstd(data: Transitions, features: FeatureMap, settings: Settings, decay: An
     return _with_traces(chain, features, settings, decay)
 
 
-def _with_traces(data: Transitions, features: FeatureMap, settings: Settings, decay: Array) -> tuple[Array, Array]:
+def _with_traces(
+    data: Transitions, features: FeatureMap, settings: Settings, decay: Array
+) -> tuple[Array, Array]:
     """Solves Σ z (x − γ y)ᵀ θ = Σ z r, where z is the trace of weight · x."""
     source = feature_source(data, features)
     moments = moments_of(data, features, source, ridge=settings.ridge)
@@ -111,7 +120,9 @@ def _with_traces(data: Transitions, features: FeatureMap, settings: Settings, de
         return row[0] * trace + row[1], row[0] * trace
 
     # LSTD(0)'s sums are in the moments, so only what the traces carry over is added.
-    carried = lax.scan(accumulate, jnp.zeros_like(terms[0]), (kept, terms))[1] / moments.counts.sum()
+    carried = (
+        lax.scan(accumulate, jnp.zeros_like(terms[0]), (kept, terms))[1] / moments.counts.sum()
+    )
     differences = rows.obs - discount * rows.continuing[:, None] * rows.next_obs
     matrix = regularized_gram(moments, settings.ridge)[0] - discount * moments.mean("x", "y")[0]
     rhs = moments.mean("x", "r")[0, :, 0]

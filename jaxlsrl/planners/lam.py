@@ -11,10 +11,10 @@ from jaxlsrl.checks import as_float, in_range, require_in_range
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap, as_feature_map
-from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
 from jaxlsrl.models.support import Support, as_support
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
 from jaxlsrl.numerics.transforms import compiled, jit
@@ -121,7 +121,9 @@ def _lam_api(moments: Moments, support: Support, settings: Settings, reward_ridg
 
 
 @compiled
-def _fit_rows(data: Transitions, features: FeatureMap, settings: Settings, reward_ridge: Any) -> Solution:
+def _fit_rows(
+    data: Transitions, features: FeatureMap, settings: Settings, reward_ridge: Any
+) -> Solution:
     source = feature_source(data, features)
     moments = moments_of(data, features, source)
     rows = whitened_rows(source, moments.whitener)
@@ -162,5 +164,7 @@ def _problem(
 
 def _raise_cause(moments: Moments, support: Support) -> None:
     driver.require_valid_moments(moments)
-    row_tools.require_finite_features(moments.features, support.obs, np.asarray(support.weight) > 0, "support")
+    row_tools.require_finite_features(
+        moments.features, support.obs, np.asarray(support.weight) > 0, "support"
+    )
     raise ValueError("support needs finite weights that are not negative, and not all 0.")

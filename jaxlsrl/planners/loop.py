@@ -113,7 +113,9 @@ def _period(carry: _Carry, fingerprint: Array, changed: Array) -> Array:
 
 def _status(problem: Problem, carry: _Carry, residual: Array, period: Array) -> Array:
     settings, weights, started = problem.settings, carry.state.weights, carry.solves > 0
-    tolerance = default_tolerance(weights.dtype) if settings.tolerance is None else settings.tolerance
+    tolerance = (
+        default_tolerance(weights.dtype) if settings.tolerance is None else settings.tolerance
+    )
     # Whitened and one-hot weights are on the scale of Q, whatever the features' units.
     movement, size = jnp.abs(weights - carry.previous).max(), jnp.abs(weights).max()
     reasons = [
@@ -134,7 +136,9 @@ def _completed(last: _Carry, limit: int) -> History | None:
         return None
     solve, period = jnp.arange(1, limit + 1), jnp.maximum(last.period, 1)
     same_as = jnp.where(solve <= last.solves, solve, last.solves - (last.solves - solve) % period)
-    before = jnp.where(solve <= last.solves, solve - 1, last.solves - (last.solves + 1 - solve) % period)
+    before = jnp.where(
+        solve <= last.solves, solve - 1, last.solves - (last.solves + 1 - solve) % period
+    )
     settled = (solve > last.solves) & (last.status == Status.CONVERGED)
     changed = jnp.where(settled, 0, last.history.changed[before])
     return History(last.history.weights[same_as], last.history.residual[same_as], changed)

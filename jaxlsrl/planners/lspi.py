@@ -64,16 +64,23 @@ def _lspi(data: Transitions, features: FeatureMap, settings: Settings, shared: A
 def with_ridge(problem: Problem, ridge: Array) -> Problem:
     """A dense problem with another explicit ridge, of a similar size, and the same points."""
     assert problem.moments is not None and isinstance(problem.equations, ActionValues)
-    equations = dataclasses.replace(problem.equations, regression=regression(problem.moments, ridge))
+    equations = dataclasses.replace(
+        problem.equations, regression=regression(problem.moments, ridge)
+    )
     return dataclasses.replace(problem, equations=equations)
 
 
 def build(
-    data: Transitions, features: FeatureMap, settings: Settings, shared: Array | None = None
+    data: Transitions,
+    features: FeatureMap,
+    settings: Settings,
+    shared: Array | None = None,
+    *,
+    by_state: bool = True,
 ) -> Problem:
-    """The problem whose points are the logged rows."""
+    """The problem whose points are the logged rows, or `by_state` in a large table, its states."""
     if shared is None and sparse.suits(data, features):
-        return sparse.build(data, features, settings)
+        return sparse.build(data, features, settings, by_state)
     source = feature_source(data, features)
     moments = moments_of(data, features, source, ridge=settings.ridge if shared is None else None)
     settings = settings.cast(moments.sums.dtype)

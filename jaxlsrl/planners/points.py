@@ -106,8 +106,13 @@ class Points:
 
     def _spread(self, shares: Array, wanted: Array, few: bool = False) -> Array:
         """The tally with any (P, A) shares in the place of π."""
-        rows, groups = (self.left, self.ahead, self.weight, shares), (self._sources, self._num_sources)
-        factors = Partial(_factors if self.source is None or self.columns is None else _factors_by_column)
+        rows, groups = (
+            (self.left, self.ahead, self.weight, shares),
+            (self._sources, self._num_sources),
+        )
+        factors = Partial(
+            _factors if self.source is None or self.columns is None else _factors_by_column
+        )
         (sums,) = grouped_product(factors, rows, *groups, wanted, few)
         return self.scale * sums.reshape(-1, sums.shape[-1])
 

@@ -129,13 +129,17 @@ def first_state(problem: Problem) -> State:
     weights = equations.weights(unknowns)
     if start is not None:
         if start.shape != weights.shape:
-            raise ValueError(f"warm_start has shape {start.shape}, but weights have {weights.shape}.")
+            raise ValueError(
+                f"warm_start has shape {start.shape}, but weights have {weights.shape}."
+            )
         weights = start if problem.moments is None else problem.moments.whiten(start)
     sums, action = equations.first_tally(), 0
     if sums is None:
         like = jax.eval_shape(lambda: improve(problem, weights, None).sums)
         sums, action = jax.tree.map(jnp.zeros_like, like), -1
-    return State(unknowns, weights, Tally(jnp.full(equations.points.wanted.shape, action, jnp.int32), sums))
+    return State(
+        unknowns, weights, Tally(jnp.full(equations.points.wanted.shape, action, jnp.int32), sums)
+    )
 
 
 def improve(problem: Problem, weights: Array, before: Tally | None) -> Tally:

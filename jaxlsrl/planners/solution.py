@@ -66,6 +66,8 @@ class Solution:
         codes, counts = np.unique(self.status, return_counts=True)
         names = [Status(code).name.lower().replace("_", " ") for code in codes]
         if self.status.ndim == 0:
-            return f"Solution({names[0]}, {self.iterations} iterations, residual {self.residual:.2g})"
+            return (
+                f"Solution({names[0]}, {self.iterations} iterations, residual {self.residual:.2g})"
+            )
         tally = ", ".join(f"{count} {name}" for count, name in zip(counts, names, strict=True))
         return f"Solution(batch of {self.status.size}: {tally})"

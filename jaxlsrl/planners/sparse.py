@@ -10,6 +10,7 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap, Sparse
+from jaxlsrl.features.discrete import StateTable, Tabular
 from jaxlsrl.numerics.krylov import solve_iteratively
 from jaxlsrl.planners.points import Choice, Tally
 from jaxlsrl.planners.problem import Equations, Problem, System
@@ -36,11 +37,16 @@ def suits(data: Transitions, features: FeatureMap) -> bool:
 
 @pytree
 class SparseRows:
-    """The logged rows, with ψ(s, a) as indices into the flat (A·n,) weights."""
+    """The logged rows, with ψ(s, a) as indices into the flat (A·n,) weights.
+
+    The points are the rows' next states, or in a plain table each state once.
+    """
 
     psi: Sparse
-    ahead: Sparse
     weight: Array
+    onward: Array  # 1 for a row whose next state has a value, else 0
+    point: Array | None  # each row's point, or None if it has its own
+    ahead: Sparse  # from here on, one entry a point
     wanted: Array
     allowed: Array
 
@@ -51,19 +57,25 @@ class SparseRows:
     def q(self, weights: Array) -> Array:
         return base.dot(self.ahead, weights)
 
+    def by_row(self, at_points: Array) -> Array:
+        return at_points if self.point is None else at_points[self.point]
+
     def credit(self, values: Array) -> Array:
-        """Σ weight · value · ψ."""
+        """Σ weight · value · ψ, for one value a row."""
         return _scatter(self.psi, self.weight * values)
 
     def tally(self, choice: Choice, before: Tally | None = None) -> Sparse:
         """E_π ψ(s', a') for each row."""
         indices, values, n = self.ahead.indices, self.ahead.values, self.ahead.size
         if choice.probabilities is None:
-            return Sparse(choice.actions[:, None] * n + indices, values, self.psi.size)
-        actions = jnp.arange(self.allowed.shape[1])[:, None]
-        indices = (actions * n + indices[:, None]).reshape(len(indices), -1)
-        values = (choice.probabilities[:, :, None] * values[:, None]).reshape(indices.shape)
-        return Sparse(indices, values, self.psi.size)
+            indices += choice.actions[:, None] * n
+        else:
+            actions = jnp.arange(self.allowed.shape[1])[:, None]
+            indices = (actions * n + indices[:, None]).reshape(len(indices), -1)
+            values = (choice.probabilities[:, :, None] * values[:, None]).reshape(indices.shape)
+        return Sparse(
+            self.by_row(indices), self.onward[:, None] * self.by_row(values), self.psi.size
+        )
 
 
 def _gather(rows: Sparse, x: Array) -> Array:
@@ -92,10 +104,15 @@ class SparseValues(Equations):
         return unknowns.reshape(-1, self.points.ahead.size)
 
     def target(self, values: Array) -> Array:
-        return self.rewards + self.points.credit(self.discount * values * self.points.wanted)
+        return self.rewards + self.points.credit(
+            self.discount * self.points.onward * self.points.by_row(values)
+        )
 
     def error(self, unknowns: Array, values: Array) -> Array:
-        return self.apply(unknowns, self.discount * values * self.points.wanted) - self.rewards
+        return (
+            self.apply(unknowns, self.discount * self.points.onward * self.points.by_row(values))
+            - self.rewards
+        )
 
     def apply(self, unknowns: Array, ahead: Any) -> Array:
         """Differences are taken row by row, so float32 sums over many rows lose nothing."""
@@ -135,7 +152,9 @@ class SparseSystem:
             return solve_iteratively(self.apply, rhs, scale, (lambda r: r,) * 2, guess, 60)
         if self.next_psi is None:
             return rhs / diagonal
-        target, source, share, count = _edges(lax.stop_gradient(self.equations), lax.stop_gradient(self.next_psi))
+        target, source, share, count = _edges(
+            lax.stop_gradient(self.equations), lax.stop_gradient(self.next_psi)
+        )
         sweep = partial(_sweeps, lax.stop_gradient(diagonal), share, count)
         sweeps = (partial(sweep, target, source), partial(sweep, source, target))
         return solve_iteratively(self.apply, rhs, diagonal, sweeps, guess, 20)
@@ -177,7 +196,7 @@ def _sweeps(
     return lax.fori_loop(0, _SWEEPS, sweep, residual)
 
 
-def build(data: Transitions, features: FeatureMap, settings: Settings) -> Problem:
+def build(data: Transitions, features: FeatureMap, settings: Settings, by_state: bool) -> Problem:
     """The problem whose points are the logged rows, in the user's own feature coordinates."""
     rows, actions = row_tools.clean(data), data.num_actions
     phi, ahead = base.evaluate(features, rows.obs), base.evaluate(features, rows.next_obs)
@@ -189,8 +208,7 @@ def build(data: Transitions, features: FeatureMap, settings: Settings) -> Proble
         )
     settings, weight = settings.cast(dtype), rows.weight.astype(dtype)
     psi = Sparse(rows.action[:, None] * n + phi.indices, phi.values.astype(dtype), actions * n)
-    values = row_tools.where_rows(rows.continuing, ahead.values, 0).astype(dtype)
-    ahead = Sparse(ahead.indices, values, n)
+    ahead = Sparse(ahead.indices, ahead.values.astype(dtype), n)
     gram = _scatter(Sparse(psi.indices, psi.values**2, psi.size), weight)
     tried = (gram > 0).reshape(actions, n)
     one_hot = psi.indices.shape[1] == 1
@@ -198,10 +216,18 @@ def build(data: Transitions, features: FeatureMap, settings: Settings) -> Proble
         tried = jnp.broadcast_to(tried.any(axis=1, keepdims=True), tried.shape)
     default = 0 if one_hot else _OVERLAP_RIDGE * gram
     penalty = jnp.where(gram == 0, 1, default if settings.ridge is None else settings.ridge)
+    onward, point, wanted = rows.continuing, None, rows.continuing
+    finite = jnp.isfinite(gram.sum() + ahead.values.sum())
+    if by_state and isinstance(features, Tabular | StateTable) and data.legal is None:
+        onward, point = onward & (ahead.values[:, 0] != 0), ahead.indices[:, 0]
+        ahead = Sparse(jnp.arange(n, dtype=point.dtype)[:, None], jnp.ones((n, 1), dtype), n)
+        wanted = jnp.zeros(n, bool).at[point].max(onward)
     allowed = allowed_actions(ahead, tried, row_tools.next_legal(data))
-    points = SparseRows(psi, ahead, weight, rows.continuing, allowed)
+    points = SparseRows(psi, weight, onward.astype(dtype), point, ahead, wanted, allowed)
     rewards = points.credit(rows.reward.astype(dtype))
     equations = SparseValues(points, rewards, penalty, gram + penalty, settings.solvable_discount)
-    template = LinearPolicy(jnp.zeros(tried.shape, dtype), features, tried, settings.rule, data.space)
-    valid = row_tools.is_valid(data) & (weight > 0).any() & jnp.isfinite(gram.sum() + values.sum())
+    template = LinearPolicy(
+        jnp.zeros(tried.shape, dtype), features, tried, settings.rule, data.space
+    )
+    valid = row_tools.is_valid(data) & (weight > 0).any() & finite
     return Problem(equations, settings, template, None, valid & settings.valid)

@@ -109,7 +109,9 @@ def _build(moments: Moments, settings: Settings, rule: SigmaRule, shared: Any) -
     count = len(jax.eval_shape(sigma)[2])
     left, ahead, weight = lax.cond(moments.one_hot, lambda: _states(based, fitted, count), sigma)
     points = Points(left, ahead, weight, allowed_actions(ahead, fitted.tried))
-    return dense_problem(ActionValues(points, fitted, settings.solvable_discount), settings, based, fitted.tried)
+    return dense_problem(
+        ActionValues(points, fitted, settings.solvable_discount), settings, based, fitted.tried
+    )
 
 
 def _sigma(moments: Moments, fitted: Regression, rule: SigmaRule) -> tuple[Array, Array, Array]:
@@ -118,7 +120,9 @@ def _sigma(moments: Moments, fitted: Regression, rule: SigmaRule) -> tuple[Array
     def of_component(sums: Array) -> SigmaPoints:
         part = dataclasses.replace(moments, sums=sums, partition=None)
         gaussian = joint_gaussian(part, whitened=True)
-        points, weights = rule(gaussian if fitted.basis is None else project(gaussian, fitted.basis), (m, 1, n))
+        points, weights = rule(
+            gaussian if fitted.basis is None else project(gaussian, fitted.basis), (m, 1, n)
+        )
         return SigmaPoints(points, weights * (part.counts.sum() / moments.counts.sum()))
 
     if moments.partition is None:

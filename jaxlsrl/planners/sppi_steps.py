@@ -29,7 +29,9 @@ def policy_transform(
     def transform(point: Array) -> Array:
         kept, ahead = point[:-n], point[-n:]
         chances = rule.probabilities(weights @ ahead, jnp.ones(actions, bool))
-        expected = jnp.outer(chances, ahead).ravel() if shared is None else chances @ (shared @ ahead)
+        expected = (
+            jnp.outer(chances, ahead).ravel() if shared is None else chances @ (shared @ ahead)
+        )
         return jnp.concatenate([kept, expected])
 
     return transform

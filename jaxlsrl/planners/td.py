@@ -15,13 +15,20 @@ from jaxlsrl.numerics.transforms import jit
 from jaxlsrl.policy import LinearValue
 
 
-def td_update(weights: Array, phi: Array, reward: Array, next_phi: Array, *, discount: Any) -> Array:
+def td_update(
+    weights: Array, phi: Array, reward: Array, next_phi: Array, *, discount: Any
+) -> Array:
     """u = φ (r + (γ φ' − φ) · w), for features shaped like the weights. φ' is 0 after a terminal."""
     return phi * (reward + ((discount * next_phi - phi) * weights).sum())
 
 
 def td(
-    data: Transitions, features: FeatureMap, *, discount: Any, step_size: Any, warm_start: Any = None
+    data: Transitions,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    step_size: Any,
+    warm_start: Any = None,
 ) -> LinearValue:
     """State values by one pass of TD(0) over the rows, from 0 or from an earlier result.
 
@@ -36,7 +43,9 @@ def td(
 
 
 @jit
-def _td(data: Transitions, features: FeatureMap, discount: Array, step_size: Array, start: Any) -> Array:
+def _td(
+    data: Transitions, features: FeatureMap, discount: Array, step_size: Array, start: Any
+) -> Array:
     def update(weights: Array, row: row_tools.Rows) -> tuple[Array, None]:
         phi, next_phi = base.dense(features, jnp.stack([row.obs, row.next_obs]))
         change = td_update(weights, phi, row.reward, row.continuing * next_phi, discount=discount)
@@ -44,6 +53,8 @@ def _td(data: Transitions, features: FeatureMap, discount: Array, step_size: Arr
 
     like = base.output_of(features, data.obs)
     weights = jnp.zeros(like.size, jnp.result_type(base.values_of(like).dtype, data.reward))
-    weights, _ = lax.scan(update, weights if start is None else weights + start, row_tools.clean(data))
+    weights, _ = lax.scan(
+        update, weights if start is None else weights + start, row_tools.clean(data)
+    )
     valid = row_tools.is_valid(data) & in_range(discount=discount, step_size=step_size)
     return jnp.where(valid, weights, jnp.nan)

@@ -29,14 +29,18 @@ def fit_automatically(
 ) -> Solution:
     """See `fit`."""
     if not is_concrete(data, discount, key):
-        raise ValueError("The automatic fit cannot run under jit, vmap or grad; pass features and method.")
+        raise ValueError(
+            "The automatic fit cannot run under jit, vmap or grad; pass features and method."
+        )
     require_in_range(discount=discount)
     require_count(episodes=episodes, horizon=horizon)
     raise_first_fault(data.fields, data.num_actions)
     fit_key, rollout_key = jax.random.split(jax.random.key(0) if key is None else key)
 
     def mean_return(policy: LinearPolicy | None) -> float:
-        return float(np.mean(evaluate(rollout_key, env, policy, episodes=episodes, horizon=horizon).returns))
+        return float(
+            np.mean(evaluate(rollout_key, env, policy, episodes=episodes, horizon=horizon).returns)
+        )
 
     score = None if env is None else mean_return
     if score is not None:

@@ -47,13 +47,19 @@ class _Fits(NamedTuple):
 
 
 def fit_continuous(
-    key: Array, data: Transitions, discount: float, score: Callable[[LinearPolicy], float] | None, progress: bool
+    key: Array,
+    data: Transitions,
+    discount: float,
+    score: Callable[[LinearPolicy], float] | None,
+    progress: bool,
 ) -> Solution:
     """Averages the candidates, or given a `score`, takes the best candidate or average."""
     found = []
     with progress_bar(len(_STRETCHES), "fit", progress) as bar:
         for i, stretch in enumerate(_STRETCHES):
-            found.append(jax.device_get(_fit_all(jax.random.fold_in(key, i), data, discount, stretch)))
+            found.append(
+                jax.device_get(_fit_all(jax.random.fold_in(key, i), data, discount, stretch))
+            )
             bar.update()
     fits = jax.tree.map(lambda *x: np.stack(x), *found)
     floor = float(jit(worst_return)(data, discount))
@@ -61,12 +67,18 @@ def fit_continuous(
     if not shares.any():
         row_tools.raise_cause(data, found[0].kernel.features)
     if score is not None:
-        shares, scores = _best_by_rollouts(lambda x: score(_average(fits, x, floor, data)), shares, progress)
+        shares, scores = _best_by_rollouts(
+            lambda x: score(_average(fits, x, floor, data)), shares, progress
+        )
         criterion = "mean return in the environment"
     widths = fits.kernel.gaussians.width.tolist()
-    settings = itertools.product(*(_named(*x) for x in [("width", widths), ("ridge", _RIDGES), ("method", _METHODS)]))
+    settings = itertools.product(
+        *(_named(*x) for x in [("width", widths), ("ridge", _RIDGES), ("method", _METHODS)])
+    )
     candidates = tuple(map(Candidate, settings, scores.ravel().tolist(), shares.ravel().tolist()))
-    report = SelectionReport(f"{CENTERS} Gaussians on standardised observations", criterion, candidates)
+    report = SelectionReport(
+        f"{CENTERS} Gaussians on standardised observations", criterion, candidates
+    )
     used = shares > 0
     status = Status.CONVERGED if fits.movement[used].max() < 1e-3 else Status.MAX_ITERATIONS
     summary = map(jnp.asarray, (np.int32(status), _BACKUPS, shares[used] @ fits.error[used]))
@@ -85,10 +97,14 @@ def _fit_all(key: Array, data: Transitions, discount: Array, stretch: Array) -> 
     # Values are measured from the worst return, which is where a ridge then pulls them.
     floor = worst_return(data, discount)
     shifted = data.unchecked(reward=data.reward - floor * jnp.where(data.terminal, 1, 1 - discount))
-    typical = data.weight.sum() / (data.weight > 0).sum()  # so that the weights' unit is of no account
+    typical = (
+        data.weight.sum() / (data.weight > 0).sum()
+    )  # so that the weights' unit is of no account
 
     ridges = typical * jnp.array(_RIDGES, data.reward.dtype)
-    shared = lspi.build(weighted(shifted, ~test), made.features, make_settings(discount, ridge=ridges[1]))
+    shared = lspi.build(
+        weighted(shifted, ~test), made.features, make_settings(discount, ridge=ridges[1])
+    )
 
     def back_up(ridge: Array) -> tuple[Array, Array]:
         problem = fqi.from_lspi(lspi.with_ridge(shared, ridge), shifted)
@@ -96,14 +112,18 @@ def _fit_all(key: Array, data: Transitions, discount: Array, stretch: Array) -> 
 
     def polish(start: tuple[Array, Array]) -> tuple[Array, Array]:
         problem = lspi.with_ridge(shared, start[0])
-        return _iterate(problem, first_state(problem)._replace(weights=start[1]), _POLICY_ITERATIONS)
+        return _iterate(
+            problem, first_state(problem)._replace(weights=start[1]), _POLICY_ITERATIONS
+        )
 
     # Unlike the planners' own loop, plain steps under vmap let all ridges share each pass.
     fitted = jax.vmap(back_up)(ridges)
     polished = lax.map(polish, (ridges, fitted[0]))
     weights, movement = (jnp.stack(x, axis=1) for x in zip(fitted, polished, strict=True))
     weights = shared.to_user(weights)
-    error = _bellman_errors(weighted(shifted, test | ~(data.weight * test).any()), made, weights, discount)
+    error = _bellman_errors(
+        weighted(shifted, test | ~(data.weight * test).any()), made, weights, discount
+    )
     return _Fits(made, weights @ made.mixing, error, movement)
 
 
@@ -112,13 +132,20 @@ def _iterate(problem: Problem, state: State, count: int) -> tuple[Array, Array]:
         return step(problem, carry[0]), carry[0].weights
 
     state, previous = lax.fori_loop(0, count, turn, (state, state.weights))
-    return state.weights, jnp.abs(state.weights - previous).max() / positive_or_one(jnp.abs(state.weights).max())
+    return state.weights, jnp.abs(state.weights - previous).max() / positive_or_one(
+        jnp.abs(state.weights).max()
+    )
 
 
 def _bellman_errors(data: Transitions, made: Kernel, weights: Array, discount: Array) -> Array:
-    rows, legal = row_tools.featurize(row_tools.clean(data), made.features), row_tools.next_legal(data)
+    rows, legal = (
+        row_tools.featurize(row_tools.clean(data), made.features),
+        row_tools.next_legal(data),
+    )
     taken = (weights @ rows.obs.T * jax.nn.one_hot(rows.action, data.num_actions).T).sum(axis=-2)
-    best = jnp.where(True if legal is None else legal.T, weights @ rows.next_obs.T, -jnp.inf).max(axis=-2)
+    best = jnp.where(True if legal is None else legal.T, weights @ rows.next_obs.T, -jnp.inf).max(
+        axis=-2
+    )
     errors = rows.reward + discount * rows.continuing * best - taken
     return jnp.sqrt(errors**2 @ rows.weight / rows.weight.sum())
 
@@ -141,7 +168,9 @@ def _best_by_rollouts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best shares among the average, its parts by ridge and its members; and the members' scores."""
     members = np.eye(average.size).reshape(-1, *average.shape)[average.ravel() > 0]
-    by_ridge = [part / part.sum() for x in np.eye(len(_RIDGES)) if (part := average * x[:, None]).any()]
+    by_ridge = [
+        part / part.sum() for x in np.eye(len(_RIDGES)) if (part := average * x[:, None]).any()
+    ]
     options, results = [average, *by_ridge, *members], []
     with progress_bar(len(options), "rollouts", progress) as bar:
         for shares in options:
@@ -158,8 +187,12 @@ def _average(fits: _Fits, shares: np.ndarray, floor: float, data: Transitions) -
     widths = np.repeat(gaussians.width, CENTERS)[:, None]
     scaling = jax.tree.map(lambda x: jnp.asarray(x[0]), fits.kernel.scaling)
     features = compose(scaling, rbf(np.concatenate(gaussians.centers), widths))
-    parts = np.einsum("frm,frman->afn", shares, np.nan_to_num(fits.weights)).reshape(data.num_actions, -1)
+    parts = np.einsum("frm,frman->afn", shares, np.nan_to_num(fits.weights)).reshape(
+        data.num_actions, -1
+    )
     weights = np.column_stack([np.full(data.num_actions, floor), parts]).astype(fits.weights.dtype)
-    present = np.isin(np.arange(data.num_actions), np.asarray(data.action)[np.asarray(data.weight) > 0])
+    present = np.isin(
+        np.arange(data.num_actions), np.asarray(data.action)[np.asarray(data.weight) > 0]
+    )
     tried = jnp.asarray(np.broadcast_to(present[:, None], weights.shape))
     return LinearPolicy(jnp.asarray(weights), features, tried, Rule(), data.space)

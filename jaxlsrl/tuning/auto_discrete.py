@@ -23,7 +23,7 @@ from jaxlsrl.tuning import off_policy
 from jaxlsrl.tuning.candidates import Candidate, SelectionReport, worst_return
 from jaxlsrl.tuning.splits import checksum, held_out, start_rows, weighted
 
-_LEAST_TRIES = (1, 3, 10, 30, 100)
+_LEAST_TRIES = (1, 6, 20, 60)
 _MAX_ITERATIONS = 200  # a corridor can take one iteration a step
 
 
@@ -40,14 +40,14 @@ def fit_discrete(
     half, starts = jit(held_out)(key, data, 0.5), jit(start_rows)(data)
 
     def solve(least: int) -> Solution:
-        solution = _cautious(indexed, states, discount, least)
+        solution = _cautious(indexed, states, discount, float(least))
         policy = dataclasses.replace(solution.policy, features=table, space=data.space)
         return dataclasses.replace(solution, policy=policy)
 
     def cross_validate(least: int) -> float:
         results = []
         for test in (half, ~half):
-            policy = _cautious(weighted(indexed, ~test), states, discount, least).policy
+            policy = _cautious(weighted(indexed, ~test), states, discount, least / 2).policy
             results.append(_held_out_value(policy, weighted(indexed, test), starts, discount))
         return float(np.mean(results))
 
@@ -82,9 +82,12 @@ def _cautious(data: Transitions, states: Tabular, discount: Array, least: Array)
 
 
 @jit
-def _held_out_value(policy: LinearPolicy, data: Transitions, starts: Array, discount: Array) -> Array:
+def _held_out_value(
+    policy: LinearPolicy, data: Transitions, starts: Array, discount: Array
+) -> Array:
     """From all the log's start states, so that a half without any can still be judged."""
     assert isinstance(policy.features, Tabular)
-    chances = off_policy.row_chances(policy, data)
+    # A trace of noise lets the policy out of loops that exist only in so small a sample.
+    chances = off_policy.row_chances(policy.with_rule(epsilon=1e-3), data)
     values = off_policy.table_values(data, policy.features, chances, data.reward, discount)
     return jnp.average(values, weights=starts & jnp.isfinite(values))

@@ -32,7 +32,9 @@ class Kernel(NamedTuple):
 
     scaling: Standardization
     gaussians: RBF
-    mixing: Array  # makes φ(s) · φ(s') approximate the Gaussian kernel, so a ridge is a smooth prior
+    mixing: (
+        Array  # makes φ(s) · φ(s') approximate the Gaussian kernel, so a ridge is a smooth prior
+    )
 
     @property
     def features(self) -> FeatureMap:

@@ -35,7 +35,9 @@ class SelectionReport:
 
     def __repr__(self) -> str:
         rows = self.rows()
-        cells = [[f"{x:.3g}" if isinstance(x, float) else str(x) for x in row.values()] for row in rows]
+        cells = [
+            [f"{x:.3g}" if isinstance(x, float) else str(x) for x in row.values()] for row in rows
+        ]
         lines = ["".join(f"{cell:>12}" for cell in line) for line in [list(rows[0]), *cells]]
         value = [] if self.value is None else [f"value on held-out episodes: {self.value:.4g}"]
         return "\n".join([f"features: {self.features}", f"score: {self.criterion}", *lines, *value])

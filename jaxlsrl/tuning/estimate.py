@@ -66,19 +66,27 @@ def estimate_value(
     if not hasattr(policy, "probabilities"):
         raise TypeError(f"{type(policy).__name__} is no policy. From a Solution, pass its .policy.")
     if getattr(getattr(policy, "space", None), "labels", None) not in (None, data.labels):
-        raise ValueError(f"The policy's actions {policy.space.labels} are not the log's {data.labels}.")  # type: ignore[attr-defined]
+        raise ValueError(
+            f"The policy's actions {policy.space.labels} are not the log's {data.labels}."
+        )  # type: ignore[attr-defined]
     key = jax.random.key(0) if key is None else key
     if features is None:
         features, ridge = _default_features(policy, data, ridge)
     features = _sparse_if_one_hot(base.as_feature_map(features), data)
     chances = tuple(off_policy.row_chances(policy, data, ahead=x) for x in (False, True))
     if chances[0].shape != (len(data), data.num_actions):
-        raise ValueError(f"The policy has {chances[0].shape[-1]} actions, but the log {data.num_actions}.")
+        raise ValueError(
+            f"The policy has {chances[0].shape[-1]} actions, but the log {data.num_actions}."
+        )
     record = getattr(policy, "held_out", None)
-    estimate = _estimate(key, data, features, chances, record, *map(as_float, (discount, level, ridge)))
+    estimate = _estimate(
+        key, data, features, chances, record, *map(as_float, (discount, level, ridge))
+    )
     if is_concrete(estimate) and np.isnan(estimate.value):
         problem = "No estimate: the log needs start rows, the policy must not give NaN, and a "
-        problem += "policy learned from this log must be evaluated at the discount it was learned at."
+        problem += (
+            "policy learned from this log must be evaluated at the discount it was learned at."
+        )
         row_tools.raise_cause(data, features, problem)
     return estimate
 
@@ -164,11 +172,19 @@ def _estimate(
     uncovered = jnp.clip(misses, 0, 1)
     doubt = uncovered * (best - worst)
     value *= jnp.where(in_range(discount=discount, level=level), 1, jnp.nan)
-    logged = at_starts(lstd(log, features, discount=discount, ridge=None if is_table else ridge)(row_tools.clean(log).obs))
+    logged = at_starts(
+        lstd(log, features, discount=discount, ridge=None if is_table else ridge)(
+            row_tools.clean(log).obs
+        )
+    )
     # An approximate value beyond what the rewards allow is wrong by at least its excess.
     excess = jnp.abs(value - jnp.clip(value, worst, best))
     value = jnp.clip(value, worst, best)
-    bounded = jnp.clip(jnp.stack([value - below - doubt - excess, value + above + doubt + excess, logged]), worst, best)
+    bounded = jnp.clip(
+        jnp.stack([value - below - doubt - excess, value + above + doubt + excess, logged]),
+        worst,
+        best,
+    )
     return Estimate(value, *bounded, coverage=1 - uncovered)  # type: ignore[misc]
 
 

@@ -34,32 +34,31 @@ class LearnedFeatures(NamedTuple):
 
 
 @full_precision
-def prediction_loss(features: FeatureMap, train: Transitions, test: Transitions) -> Array:
-    """How badly each action's linear model on the features predicts held-out outcomes.
+def prediction_loss(
+    features: FeatureMap, train: Transitions, test: Transitions, discount: Any = 0.9
+) -> Array:
+    """How badly each action's linear model on the features predicts held-out logged returns.
 
-    The outcomes are the change in each entry of the observation, and the reward. The loss is the
-    mean logarithm of their unexplained shares of variance, so that none drowns the others.
+    It is the logarithm of the unexplained share of their variance. Returns have the shape of a
+    value function, and unlike Bellman targets, the features cannot move them. `train` and `test`
+    are the same rows in time order, with different weights.
     """
-    (phi, outcomes, weight), (test_phi, test_outcomes, test_weight) = (
-        _regression_rows(features, data) for data in (train, test)
-    )
-    scaling = standardize(outcomes, train.weight)
-    outcomes, test_outcomes = (jax.vmap(scaling)(x) for x in (outcomes, test_outcomes))
-    weighted_phi = weight[:, None] * phi.T
+    whole = train.unchecked(weight=train.weight + test.weight)
+    rows = row_tools.clean(whole)
+    carried = discount * jnp.append(row_tools.continues_previous(whole)[1:], False)
+
+    def add(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (row[0] + row[1] * later,) * 2
+
+    returns = lax.scan(add, jnp.zeros_like(rows.reward[0]), (rows.reward, carried), reverse=True)[1]
+    returns = jax.vmap(standardize(returns, rows.weight))(returns)[:, 0]
+    phi, taken = base.dense(features, rows.obs), jax.nn.one_hot(rows.action, train.num_actions).T
+    weighted_phi = (taken * train.weight)[:, None] * phi.T
     gram = weighted_phi @ phi
     size = positive_or_one(jnp.trace(gram, axis1=1, axis2=2) / phi.shape[1])[:, None, None]
-    slopes = solve_blocks(gram + _RIDGE * size * jnp.eye(phi.shape[1]), weighted_phi @ outcomes)
-    errors = jnp.einsum("at,atk->k", test_weight, (test_phi @ slopes - test_outcomes) ** 2)
-    return jnp.log(errors / positive_or_one(test_weight.sum()) + 1e-3).mean()
-
-
-def _regression_rows(features: FeatureMap, data: Transitions) -> tuple[Array, Array, Array]:
-    """The features, the outcomes, and each action's (A, T) row weights."""
-    rows = row_tools.clean(data)
-    change = row_tools.where_rows(rows.continuing, rows.next_obs - rows.obs, 0)
-    outcomes = jnp.column_stack([change.reshape(len(data), -1), rows.reward])
-    weight = jax.nn.one_hot(rows.action, data.num_actions).T * rows.weight
-    return base.dense(features, rows.obs), outcomes, weight
+    slopes = solve_blocks(gram + _RIDGE * size * jnp.eye(phi.shape[1]), weighted_phi @ returns)
+    errors = (taken * test.weight * (slopes @ phi.T - returns) ** 2).sum()
+    return jnp.log(errors / positive_or_one(test.weight.sum()) + 1e-3)
 
 
 def learn_features(
@@ -81,12 +80,16 @@ def learn_features(
     features = base.as_feature_map(features)
     base.output_of(features, data.obs)
     if not _parameters(features):
-        raise ValueError("features has no numbers to learn. Use jax.tree_util.Partial to bind some.")
+        raise ValueError(
+            "features has no numbers to learn. Use jax.tree_util.Partial to bind some."
+        )
     optimizer = _default_optimizer(steps) if optimizer is None else optimizer
     shown = progress and is_concrete(key, data, features)
     losses, keys = [], jax.random.split(key, steps)
     # With a bar to update, the loop returns to Python now and then; it is compiled once.
-    stride = max(x for x in range(1, steps + 1) if steps % x == 0 and x <= max(steps // _REPORTS, 1))
+    stride = max(
+        x for x in range(1, steps + 1) if steps % x == 0 and x <= max(steps // _REPORTS, 1)
+    )
     stride = stride if shown else steps
     parameters = _parameters(features)
     state = jax.tree.map(_strongly_typed, (parameters, optimizer.init(parameters)))
@@ -125,7 +128,10 @@ def _parameters(features: FeatureMap) -> list[Array]:
 
 
 def _is_learned(path: Any, x: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(x), jnp.floating) and _field(path) not in ("period", "states")
+    return jnp.issubdtype(jnp.result_type(x), jnp.floating) and _field(path) not in (
+        "period",
+        "states",
+    )
 
 
 def _with_parameters(features: FeatureMap, parameters: list[Array]) -> FeatureMap:
@@ -142,7 +148,12 @@ def _with_parameters(features: FeatureMap, parameters: list[Array]) -> FeatureMa
 @partial(jax.jit, static_argnums=5)
 @full_precision
 def _descend(
-    state: Any, keys: Array, data: Transitions, features: FeatureMap, objective: Objective, optimizer: Any
+    state: Any,
+    keys: Array,
+    data: Transitions,
+    features: FeatureMap,
+    objective: Objective,
+    optimizer: Any,
 ) -> tuple[Any, Array]:
     import optax
 
@@ -157,7 +168,9 @@ def _descend(
 
         value, gradient = jax.value_and_grad(loss)(state[0])
         extras = {"value": value, "grad": gradient, "value_fn": loss}  # for line searches
-        updates, inner = optax.with_extra_args_support(optimizer).update(gradient, state[1], state[0], **extras)
+        updates, inner = optax.with_extra_args_support(optimizer).update(
+            gradient, state[1], state[0], **extras
+        )
         return (optax.apply_updates(state[0], updates), inner), value
 
     return lax.scan(step, state, keys)

@@ -41,15 +41,23 @@ def indexed(data: Transitions, features: FeatureMap) -> tuple[Transitions, Tabul
     # States that the map does not know share one more index.
     obs, next_obs = (jnp.where(x.values != 0, x.indices, x.size)[:, 0] for x in (here, ahead))
     reward = jnp.where(known, rows.reward, jnp.nan)
-    return data.unchecked(obs=obs, next_obs=next_obs, action=rows.action, reward=reward), Tabular(here.size + 1)
+    return data.unchecked(obs=obs, next_obs=next_obs, action=rows.action, reward=reward), Tabular(
+        here.size + 1
+    )
 
 
 def pair_totals(data: Transitions, states: Tabular, amounts: Array) -> Array:
     """The (S, A) sums of `amounts` over the rows of an `indexed` log."""
-    return jnp.zeros((states.size, data.num_actions), amounts.dtype).at[data.obs, data.action].add(amounts)
+    return (
+        jnp.zeros((states.size, data.num_actions), amounts.dtype)
+        .at[data.obs, data.action]
+        .add(amounts)
+    )
 
 
-def table_values(data: Transitions, states: Tabular, chances: Array, reward: Array, discount: Array) -> Array:
+def table_values(
+    data: Transitions, states: Tabular, chances: Array, reward: Array, discount: Array
+) -> Array:
     """Each row's state value under the policy, confined to the actions tried in each state.
 
     Tabular LSTDQ equals LSTD on rows reweighted from the logged frequencies to the policy's, and
@@ -72,7 +80,11 @@ def table_misses(data: Transitions, states: Tabular, chances: Array, discount: A
 
 
 def approximate_values(
-    data: Transitions, features: FeatureMap, chances: tuple[Array, Array], ridge: Array | None, discount: Array
+    data: Transitions,
+    features: FeatureMap,
+    chances: tuple[Array, Array],
+    ridge: Array | None,
+    discount: Array,
 ) -> tuple[Array, Array]:
     """Each row's state value, and its discounted count of steps that no row vouches for.
 
@@ -90,7 +102,11 @@ def approximate_values(
         return (chances * _unsupported(problem, obs)).sum(axis=1)
 
     ahead = discount * rows.continuing * missed(rows.next_obs, chances[1])
-    counting = lspi.build(data.unchecked(reward=jax.lax.stop_gradient(ahead).astype(rows.reward.dtype)), features, settings)
+    counting = lspi.build(
+        data.unchecked(reward=jax.lax.stop_gradient(ahead).astype(rows.reward.dtype)),
+        features,
+        settings,
+    )
     return values(problem), missed(rows.obs, chances[0]) + values(counting)
 
 
@@ -102,6 +118,8 @@ def _unsupported(problem: Problem, obs: Array) -> Array:
         logged = equations.weights(equations.diagonal - equations.penalty) > 0
         return base.dot(dataclasses.replace(phi, values=phi.values**2), (~logged).astype(float)) > 0
     x, rows = problem.moments.whitened_features(obs), equations.points.weight
-    leverage = (x @ equations.regression.gram.inverse * x).sum(axis=-1).T / problem.moments.counts.sum()
+    leverage = (x @ equations.regression.gram.inverse * x).sum(
+        axis=-1
+    ).T / problem.moments.counts.sum()
     absent = problem.moments.counts == 0
     return absent | (leverage * rows.min(where=rows > 0, initial=jnp.inf) > 1.01)

@@ -28,14 +28,18 @@ def start_rows(data: Transitions) -> Array:
     if data.start is not None:
         return data.start & real
     episode = episode_numbers(data)
-    return index == jax.ops.segment_min(jnp.where(real, index, len(data)), episode, len(data))[episode]
+    return (
+        index == jax.ops.segment_min(jnp.where(real, index, len(data)), episode, len(data))[episode]
+    )
 
 
 def blocks(data: Transitions, fewest: int = 10) -> Array:
     """Each row's episode; or with fewer than `fewest` of them, its stretch of the log."""
     episode, real = episode_numbers(data), data.weight > 0
     stretch = (jnp.cumsum(real) - 1) / jnp.maximum(real.sum(), 1) * 2 * fewest
-    return jnp.where(episode.max() + 1 >= fewest, episode, jnp.maximum(stretch, 0).astype(episode.dtype))
+    return jnp.where(
+        episode.max() + 1 >= fewest, episode, jnp.maximum(stretch, 0).astype(episode.dtype)
+    )
 
 
 def held_out(key: Array, data: Transitions, share: float) -> Array:
@@ -56,6 +60,8 @@ def checksum(data: Transitions) -> Array:
     """A hash of the real rows that ignores their order and their precision."""
     rows = clean(data)
     numbers = jnp.column_stack([x.reshape(len(data), -1).astype(jnp.float32) for x in rows[:4]])
-    words = scramble(jax.lax.bitcast_convert_type(numbers, jnp.uint32) + scramble(jnp.arange(numbers.shape[1])))
+    words = scramble(
+        jax.lax.bitcast_convert_type(numbers, jnp.uint32) + scramble(jnp.arange(numbers.shape[1]))
+    )
     hashes = scramble(words.sum(axis=1, dtype=jnp.uint32))
     return jnp.where(data.weight > 0, hashes, 0).sum(dtype=jnp.uint32)

@@ -59,7 +59,11 @@ def sweep(
     with progress_bar(indices.shape[1], "sweep", progress) as bar:
         for choice in itertools.product(*(range(len(axes[name])) for name in fixed)):
             chosen = dict(zip(fixed, choice, strict=True))
-            rows = np.flatnonzero(np.all([index[name] == i for name, i in chosen.items()] or [indices[0] >= 0], axis=0))
+            rows = np.flatnonzero(
+                np.all(
+                    [index[name] == i for name, i in chosen.items()] or [indices[0] >= 0], axis=0
+                )
+            )
             batch = _batched(trial, {name: axes[name][i] for name, i in chosen.items()})
             inputs = {name: values[index[name][rows]] for name, values in traced.items()}
             parts.append(_named(_run(batch, inputs, memory, chunk, bar)))
@@ -67,7 +71,10 @@ def sweep(
     if clash := axes.keys() & parts[0].keys():
         raise ValueError(f"{clash.pop()!r} is both a setting and an output of the trial.")
     place = np.argsort(np.concatenate(order))
-    table = {name: traced.get(name, np.fromiter(values, object))[index[name]] for name, values in axes.items()}
+    table = {
+        name: traced.get(name, np.fromiter(values, object))[index[name]]
+        for name, values in axes.items()
+    }
     table |= {name: np.concatenate([part[name] for part in parts])[place] for name in parts[0]}
     return {name: column if column.ndim == 1 else list(column) for name, column in table.items()}
 
@@ -86,7 +93,9 @@ def _batched(trial: Callable[..., Any], fixed: dict[str, Any]) -> Any:
     return jax.jit(jax.vmap(one))
 
 
-def _run(batch: Any, inputs: dict[str, np.ndarray], memory: float, chunk: int | None, bar: Any) -> Any:
+def _run(
+    batch: Any, inputs: dict[str, np.ndarray], memory: float, chunk: int | None, bar: Any
+) -> Any:
     """The outputs for all the inputs, of which this host computes its share."""
     total, hosts = len(inputs["seed"]), jax.process_count()
     share = math.ceil(total / hosts)
@@ -131,11 +140,15 @@ def _chunk_size(trials: int, workers: int, memory: float, bytes_for: Callable[[i
         size = evenly(max(int(size * memory / max(bytes_for(size), 1)), 1))
     while (needed := bytes_for(size)) > memory:
         if size == 1:
-            raise ValueError(f"One trial takes {needed / 1e9:.2g} GB; raise `memory`, or pass `chunk`.")
+            raise ValueError(
+                f"One trial takes {needed / 1e9:.2g} GB; raise `memory`, or pass `chunk`."
+            )
         size = evenly(max(min(int(size * memory / needed), size // 2), 1))
     return size
 
 
 def _named(outputs: Any) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(outputs)
-    return {jax.tree_util.keystr(path, simple=True, separator=".") or "result": x for path, x in leaves}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".") or "result": x for path, x in leaves
+    }

@@ -29,7 +29,13 @@ def expected():
 def episodes(expected):
     def episode(rows):
         cut = np.arange(len(rows)) == 19
-        values = (np.vstack([rows.obs[:1], rows.next_obs]), rows.action, rows.reward, rows.terminal, cut)
+        values = (
+            np.vstack([rows.obs[:1], rows.next_obs]),
+            rows.action,
+            rows.reward,
+            rows.terminal,
+            cut,
+        )
         return dict(zip(NAMES, values, strict=True))
 
     return [episode(rows_of(expected, expected.episode == i)) for i in range(8)]
@@ -53,8 +59,15 @@ def test_minari(episodes, expected, tmp_path, monkeypatch):
 
 def test_d4rl(episodes, expected):
     timeouts = np.concatenate([episode["truncations"] for episode in episodes])
-    columns = {"actions": expected.action, "rewards": expected.reward, "terminals": expected.terminal, "timeouts": timeouts}
-    dataset = {name: x[:, None].astype(np.float32) for name, x in columns.items()} | {"observations": expected.obs}
+    columns = {
+        "actions": expected.action,
+        "rewards": expected.reward,
+        "terminals": expected.terminal,
+        "timeouts": timeouts,
+    }
+    dataset = {name: x[:, None].astype(np.float32) for name, x in columns.items()} | {
+        "observations": expected.obs
+    }
     assert_same(lsrl.from_d4rl(dataset | {"next_observations": expected.next_obs}), expected)
     paired, kept = lsrl.from_d4rl(dataset), rows_of(expected, ~timeouts | expected.terminal)
     np.testing.assert_array_equal(paired.obs, kept.obs)

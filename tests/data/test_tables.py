@@ -17,7 +17,14 @@ CSV = """episode,t,x,v,act,reward,end
 3,1,5.5,5,left,-1,false
 3,2,6.5,6,left,-1,false
 """
-NAMES = {"obs": ["x", "v"], "action": "act", "reward": "reward", "terminal": "end", "episode": "episode", "time": "t"}
+NAMES = {
+    "obs": ["x", "v"],
+    "action": "act",
+    "reward": "reward",
+    "terminal": "end",
+    "episode": "episode",
+    "time": "t",
+}
 READERS = {
     "pandas": lambda text: pd.read_csv(io.StringIO(text)),
     "pandas text": lambda text: pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False),
@@ -64,7 +71,12 @@ def test_the_report_accounts_for_every_row():
 @pytest.mark.parametrize("seed", range(5))
 def test_shuffled_rows_are_paired_by_episode_and_time(seed):
     data = lsrl.from_table(READERS["pandas"](CSV).sample(frac=1, random_state=seed), **NAMES)
-    assert sorted(zip(data.obs[:, 1].tolist(), data.next_obs[:, 1].tolist(), strict=True)) == [(1, 2), (2, 3), (4, 5), (5, 6)]
+    assert sorted(zip(data.obs[:, 1].tolist(), data.next_obs[:, 1].tolist(), strict=True)) == [
+        (1, 2),
+        (2, 3),
+        (4, 5),
+        (5, 6),
+    ]
 
 
 def counter(**columns):
@@ -95,7 +107,9 @@ def test_dates_order_the_rows():
 
 
 def test_a_rule_sees_numbers_where_the_file_has_text():
-    data = lsrl.from_table(READERS["pandas text"](CSV), **NAMES | {"terminal": lambda t: t["reward"] == 2.5})
+    data = lsrl.from_table(
+        READERS["pandas text"](CSV), **NAMES | {"terminal": lambda t: t["reward"] == 2.5}
+    )
     assert data.terminal.tolist() == [False, True, False, False]
 
 
@@ -103,14 +117,24 @@ def test_a_flag_on_the_last_observation_ends_the_step_before_it():
     assert read(CSV.replace("2.5,true", "2.5,false").replace("3,,,", "3,,,true")).terminal[1]
 
 
-@pytest.mark.parametrize("cells", [[[1, 2.5], [3, 4]], ["[1, 2.5]", "[3,4]"], ["[1.  2.5]", "[3. 4.]"], np.array([[1, 2.5], [3, 4]])])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[1, 2.5], [3, 4]],
+        ["[1, 2.5]", "[3,4]"],
+        ["[1.  2.5]", "[3. 4.]"],
+        np.array([[1, 2.5], [3, 4]]),
+    ],
+)
 def test_a_column_of_lists(cells):
     table, names = counter(s=cells)
     data = lsrl.from_table(table, **names)
     assert (data.obs.tolist(), data.next_obs.tolist()) == ([[1, 2.5]], [[3, 4]])
 
 
-@pytest.mark.parametrize("labels", [(1, 2), ("down", "none"), (-0.5, 0.25), (False, True), ("007", "7")])
+@pytest.mark.parametrize(
+    "labels", [(1, 2), ("down", "none"), (-0.5, 0.25), (False, True), ("007", "7")]
+)
 def test_labels_come_back_as_they_came(labels):
     table, names = counter(s=[0, 0, 1, 1], a=list(labels * 2), r=[1, 0, 0, 1], end=[1] * 4)
     data = lsrl.from_table(table, **names, terminal="end")

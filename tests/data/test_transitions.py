@@ -6,7 +6,12 @@ import jaxlsrl as lsrl
 
 
 def fields(**changes):
-    rows = {"obs": np.ones((4, 2)), "action": [0, 1, 0, 1], "reward": np.arange(4.0), "next_obs": np.ones((4, 2))}
+    rows = {
+        "obs": np.ones((4, 2)),
+        "action": [0, 1, 0, 1],
+        "reward": np.arange(4.0),
+        "next_obs": np.ones((4, 2)),
+    }
     return rows | {"num_actions": 2} | changes
 
 
@@ -38,13 +43,20 @@ def test_faults_are_named(change, message):
 
 
 def test_columns_work_like_vectors_and_padding_may_hold_anything():
-    data = lsrl.Transitions(**fields(action=[[0.0], [1], [np.nan], [1]], reward=np.ones((4, 1)), weight=[1, 1, 0, 1]))
+    data = lsrl.Transitions(
+        **fields(action=[[0.0], [1], [np.nan], [1]], reward=np.ones((4, 1)), weight=[1, 1, 0, 1])
+    )
     assert data.action.shape == data.reward.shape == (4,)
-    assert repr(data) == "Transitions(3 rows and 1 of padding, 0 terminal, obs_shape=(2,), num_actions=2)"
+    assert (
+        repr(data)
+        == "Transitions(3 rows and 1 of padding, 0 terminal, obs_shape=(2,), num_actions=2)"
+    )
 
 
 def test_later_changes_to_the_users_arrays_do_not_reach_the_log():
-    rewards = [np.zeros(4096, np.float32) for _ in range(20)]  # some are aligned, so could be shared
+    rewards = [
+        np.zeros(4096, np.float32) for _ in range(20)
+    ]  # some are aligned, so could be shared
     logs = [lsrl.Transitions(x, x, x, x, num_actions=1) for x in rewards]
     for reward in rewards:
         reward += 1

@@ -18,7 +18,9 @@ def test_the_pendulum_follows_its_differential_equation():
 
     for state in ([0.3, -1.0], [1.5, 3.0], [-7.0, 0.5]):
         after, reward, fallen = lsrl.envs.Pendulum(noise_scale=0.0).step(KEY, jnp.array(state), 2)
-        np.testing.assert_allclose(after, solve_ivp(slope, (0, 0.1), state, rtol=1e-9).y[:, -1], atol=3e-3)
+        np.testing.assert_allclose(
+            after, solve_ivp(slope, (0, 0.1), state, rtol=1e-9).y[:, -1], atol=3e-3
+        )
         assert fallen == (abs(after[0]) > np.pi / 2) and reward == -1.0 * fallen
 
 
@@ -66,14 +68,18 @@ def test_too_few_steps_is_a_failure():
 
 def test_evaluate_discounts_stops_early_and_has_a_gradient():
     def value(gain, horizon=5):
-        return lsrl.evaluate(KEY, countdown(gain), None, episodes=2, horizon=horizon, discount=0.5).returns[0]
+        return lsrl.evaluate(
+            KEY, countdown(gain), None, episodes=2, horizon=horizon, discount=0.5
+        ).returns[0]
 
     assert value(1.0, horizon=10**9) == jax.grad(value)(1.0) == 3 + 1 + 0.25
 
 
 def test_a_failed_policy_gets_no_plausible_score():
     env = lsrl.envs.Pendulum()
-    result = lsrl.evaluate(KEY, env, lsrl.linear_policy(env.features(), np.full((3, 10), np.nan), (2,)), episodes=2)
+    result = lsrl.evaluate(
+        KEY, env, lsrl.linear_policy(env.features(), np.full((3, 10), np.nan), (2,)), episodes=2
+    )
     assert jnp.isnan(result.returns).all() and (result.lengths == -1).all()
 
 
@@ -85,7 +91,11 @@ def test_masks_reach_the_log():
 
 def test_exact_solvers_agree_with_value_iteration_and_simulation():
     env = lsrl.envs.random_mdp(KEY, 8)
-    transition, reward, q = np.asarray(env.transition), np.asarray(env.reward[..., 0]), np.zeros((8, 3))
+    transition, reward, q = (
+        np.asarray(env.transition),
+        np.asarray(env.reward[..., 0]),
+        np.zeros((8, 3)),
+    )
     for _ in range(300):
         q = reward + 0.9 * transition @ q.max(1)
     np.testing.assert_allclose(env.optimal_q(discount=0.9), q, atol=1e-4)

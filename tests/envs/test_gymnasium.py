@@ -34,7 +34,11 @@ def limited():
 
 @pytest.fixture(params=[None, *AutoresetMode], ids=str)
 def env(request):
-    return limited() if request.param is None else SyncVectorEnv([limited] * 3, autoreset_mode=request.param)
+    return (
+        limited()
+        if request.param is None
+        else SyncVectorEnv([limited] * 3, autoreset_mode=request.param)
+    )
 
 
 def test_every_row_is_a_true_transition(env):
@@ -70,7 +74,9 @@ def test_real_environments():
     vector = gymnasium.make_vec("CartPole-v1", 4)
     first, second = (lsrl.collect(KEY, vector, steps=300) for _ in range(2))
     np.testing.assert_array_equal(first.obs, second.obs)
-    np.testing.assert_allclose(first.next_obs[:, 0], first.obs[:, 0] + 0.02 * first.obs[:, 1], atol=1e-6)
+    np.testing.assert_allclose(
+        first.next_obs[:, 0], first.obs[:, 0] + 0.02 * first.obs[:, 1], atol=1e-6
+    )
     assert 9 < lsrl.evaluate(KEY, vector, None, episodes=8).returns.mean() < 60
     assert lsrl.collect(KEY, gymnasium.make("Blackjack-v1"), steps=9).obs.shape == (9, 3)
     with pytest.raises(ValueError, match="must be Discrete"):

@@ -14,8 +14,12 @@ def test_rows_hold_true_next_observations_and_no_time_limits():
     wrapped = lsrl.envs.from_gymnax(env, params.replace(max_steps_in_episode=15))
     keys = jax.random.split(jax.random.key(0), 2)
     data = jax.vmap(lambda key: lsrl.collect(key, wrapped, steps=300))(keys)
-    np.testing.assert_allclose(data.next_obs[..., 0], data.obs[..., 0] + 0.02 * data.obs[..., 1], atol=1e-6)
-    np.testing.assert_array_equal(data.terminal, np.abs(data.next_obs[..., 2]) > params.theta_threshold_radians)
+    np.testing.assert_allclose(
+        data.next_obs[..., 0], data.obs[..., 0] + 0.02 * data.obs[..., 1], atol=1e-6
+    )
+    np.testing.assert_array_equal(
+        data.terminal, np.abs(data.next_obs[..., 2]) > params.theta_threshold_radians
+    )
     assert np.bincount(data.episode[0]).max() == 15 and data.terminal.any()
 
 

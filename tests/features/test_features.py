@@ -13,13 +13,19 @@ def test_rbf(dimensions):
     obs, centers = rng.normal(size=(2, 7, dimensions))
     width = rng.uniform(2, 4, dimensions)
     expected = np.exp(-0.5 * (((obs[:, None] - centers) / width) ** 2).sum(-1))
-    np.testing.assert_allclose(dense(features.rbf(centers, width, constant=False), obs), expected, rtol=1e-5)
-    np.testing.assert_allclose(dense(features.rbf(centers, width), obs), np.c_[np.ones(7), expected], rtol=1e-5)
+    np.testing.assert_allclose(
+        dense(features.rbf(centers, width, constant=False), obs), expected, rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        dense(features.rbf(centers, width), obs), np.c_[np.ones(7), expected], rtol=1e-5
+    )
 
 
 def test_rbf_wraps_only_periodic_dimensions():
     wrapped = features.rbf([[0.1, 0.1]], period=[0, 1], constant=False)
-    np.testing.assert_allclose(wrapped(jnp.array([0.9, 0.9])), np.exp(-0.5 * (0.8**2 + 0.2**2)), rtol=1e-6)
+    np.testing.assert_allclose(
+        wrapped(jnp.array([0.9, 0.9])), np.exp(-0.5 * (0.8**2 + 0.2**2)), rtol=1e-6
+    )
 
 
 def test_polynomials_are_floats_with_finite_slopes_at_zero():
@@ -40,7 +46,9 @@ def test_random_fourier_features_mimic_a_gaussian_kernel():
 
 
 def test_tiles_share_cells_in_proportion_to_closeness():
-    phi = dense(features.tiles(0.0, 1.0, bins=4, tilings=8), np.array([0.3, 0.3 + 0.125, 0.9, 1.0, 7.0]))
+    phi = dense(
+        features.tiles(0.0, 1.0, bins=4, tilings=8), np.array([0.3, 0.3 + 0.125, 0.9, 1.0, 7.0])
+    )
     assert (phi @ phi[0]).tolist() == [8, 4, 0, 0, 0]
     np.testing.assert_array_equal(phi[3], phi[4])
 
@@ -56,7 +64,12 @@ def test_a_table_of_states_finds_each_one_and_no_other(count):
 
 def test_a_state_outside_the_table_is_not_clamped():
     for table in (features.tabular(3), features.lookup(np.eye(3))):
-        assert np.isnan(dense(table, np.array([2, 3, -1, 0.5]))).any(axis=1).tolist() == [0, 1, 1, 1]
+        assert np.isnan(dense(table, np.array([2, 3, -1, 0.5]))).any(axis=1).tolist() == [
+            0,
+            1,
+            1,
+            1,
+        ]
 
 
 def test_combinations():
@@ -66,7 +79,9 @@ def test_combinations():
     assert mixed(1).tolist() == [0, 1, 5, 1]
     obs = np.c_[np.arange(4.0), np.full(4, 0.1)]
     scaled = dense(features.compose(features.standardize(obs), jnp.negative), obs)
-    np.testing.assert_allclose(scaled, np.c_[(1.5 - np.arange(4)) / 1.25**0.5, np.zeros(4)], atol=1e-6)
+    np.testing.assert_allclose(
+        scaled, np.c_[(1.5 - np.arange(4)) / 1.25**0.5, np.zeros(4)], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

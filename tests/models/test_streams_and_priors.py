@@ -24,12 +24,21 @@ def test_any_split_and_order_gives_the_one_pass_result(data, seed):
     rng = np.random.default_rng(seed)
     order = [rng.permutation(12_000), np.argsort(data.action), np.argsort(data.obs[:, 0])][seed]
     cuts = np.unique([1, *rng.integers(2, 3000, 30)])
-    stream = lsrl.summarize_stream((rows_of(data, part) for part in np.split(order, cuts)), FEATURES)
-    assert relative_error(q_values(stream.moments, data), q_values(lsrl.summarize(data, FEATURES), data)) < 1e-3
+    stream = lsrl.summarize_stream(
+        (rows_of(data, part) for part in np.split(order, cuts)), FEATURES
+    )
+    assert (
+        relative_error(
+            q_values(stream.moments, data), q_values(lsrl.summarize(data, FEATURES), data)
+        )
+        < 1e-3
+    )
 
 
 def test_new_batch_sizes_do_not_recompile(data, compilations):
-    stream = lsrl.summarize_stream([rows_of(data, slice(size)) for size in (5, 6)], FEATURES, support=16)
+    stream = lsrl.summarize_stream(
+        [rows_of(data, slice(size)) for size in (5, 6)], FEATURES, support=16
+    )
     compilations.clear()
     for size in (1, 77, 9000):
         stream = stream.update(rows_of(data, slice(size)), forgetting=0.9)
@@ -69,7 +78,9 @@ def test_the_support_is_an_unbiased_mergeable_sample():
         return jax.numpy.zeros(40).at[support.obs.astype(int)].add(support.weight)
 
     mean = jax.jit(jax.vmap(estimate))(jax.random.split(KEY, 3000)).mean(0)
-    np.testing.assert_allclose(mean.reshape(4, 10).sum(1), 2.5 * weight.reshape(4, 10).sum(1), rtol=0.08)
+    np.testing.assert_allclose(
+        mean.reshape(4, 10).sum(1), 2.5 * weight.reshape(4, 10).sum(1), rtol=0.08
+    )
 
 
 def regression_log(rows):
@@ -86,7 +97,9 @@ def test_posterior_draws_have_the_spread_of_bayesian_regression():
     slopes = np.asarray(draws(jax.random.split(KEY, 2000)))
     fitted, residual, *_ = np.linalg.lstsq(obs, log.reward)
     np.testing.assert_allclose(slopes.mean(0), fitted, atol=5e-3)
-    np.testing.assert_allclose(slopes.var(0), residual / 200 * np.diag(np.linalg.inv(obs.T @ obs)), rtol=0.12)
+    np.testing.assert_allclose(
+        slopes.var(0), residual / 200 * np.diag(np.linalg.inv(obs.T @ obs)), rtol=0.12
+    )
 
 
 def test_priors_count_as_rows():
@@ -94,7 +107,9 @@ def test_priors_count_as_rows():
     moments = lsrl.summarize(log, RAW)
     fitted = lsrl.linear_action_model(moments).f[0]
     contrary = lsrl.prior_from(lsrl.summarize(log.replace(reward=-log.reward), RAW), 600)
-    np.testing.assert_allclose(lsrl.linear_action_model(lsrl.merge(contrary, moments)).f[0], -fitted / 2, atol=1e-4)
+    np.testing.assert_allclose(
+        lsrl.linear_action_model(lsrl.merge(contrary, moments)).f[0], -fitted / 2, atol=1e-4
+    )
     blended = lsrl.linear_action_model(lsrl.merge(lsrl.uninformed_prior(moments, 400), moments)).f
     flat = np.array([log.reward.mean(), 0, 0])
     np.testing.assert_allclose(blended, [(fitted + flat) / 2, flat], atol=1e-4)

@@ -16,7 +16,13 @@ def factors(scale, rows, counted):
 
 @pytest.mark.parametrize(
     ("rows", "width", "groups", "few"),
-    [(1, 3, 2, False), (3000, 3, 4, True), (3000, 30, 7, False), (50, 30, 60, False), (150_000, 9, 2, False)],
+    [
+        (1, 3, 2, False),
+        (3000, 3, 4, True),
+        (3000, 30, 7, False),
+        (50, 30, 60, False),
+        (150_000, 9, 2, False),
+    ],
 )
 def test_grouped_product_and_its_derivative(x64, rows, width, groups, few):
     rng = np.random.default_rng(rows)
@@ -25,14 +31,18 @@ def test_grouped_product_and_its_derivative(x64, rows, width, groups, few):
     member, probe = np.eye(groups)[group] * wanted[:, None], rng.normal(size=(groups, width, width))
 
     def total(scale, x):
-        (sums,) = grouped_product(Partial(factors, scale), (x, jnp.asarray(y)), group, groups, wanted, few)
+        (sums,) = grouped_product(
+            Partial(factors, scale), (x, jnp.asarray(y)), group, groups, wanted, few
+        )
         return (sums * probe).sum(), sums
 
     expected = np.einsum("tg,tp,tq->gpq", member, x, y, optimize=True)
     np.testing.assert_allclose(jax.jit(total)(2.0, x)[1], 2 * expected, atol=1e-9)
     (by_scale, by_x), _ = jax.jit(jax.grad(total, (0, 1), has_aux=True))(2.0, x)
     np.testing.assert_allclose(by_scale, (expected * probe).sum())
-    np.testing.assert_allclose(by_x, 2 * np.einsum("tg,gpq,tq->tp", member, probe, y, optimize=True), atol=1e-9)
+    np.testing.assert_allclose(
+        by_x, 2 * np.einsum("tg,gpq,tq->tp", member, probe, y, optimize=True), atol=1e-9
+    )
 
 
 def test_long_sums_are_compensated():
@@ -69,6 +79,8 @@ def test_fifth_order_points_match_fourth_moments():
 
 def test_jitter_grows_only_as_far_as_rounding_explains():
     def root(excess):
-        return covariance_root(Gaussian(jnp.zeros(2), jnp.array([[1, 1 + excess], [1 + excess, 1]])))
+        return covariance_root(
+            Gaussian(jnp.zeros(2), jnp.array([[1, 1 + excess], [1 + excess, 1]]))
+        )
 
     assert jnp.isfinite(root(2e-4)).all() and jnp.isnan(root(0.5)).any()

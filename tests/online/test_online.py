@@ -21,7 +21,9 @@ def test_the_online_agent_balances_and_recovers_from_a_reversed_force():
         for env in (lsrl.envs.Pendulum(), lsrl.envs.Pendulum(force=-50.0)):
             options = {"discount": 0.95, "episodes": 80, "forgetting": 0.9, "agent": agent}
             agent = lsrl.learn_online(key, env, env.features(), **options).agent
-            lengths.append(lsrl.evaluate(key, env, agent.policy, episodes=1, horizon=500).lengths[0])
+            lengths.append(
+                lsrl.evaluate(key, env, agent.policy, episodes=1, horizon=500).lengths[0]
+            )
         return lengths
 
     assert np.median(jax.vmap(trial)(jax.random.split(KEY, 5)), axis=1).tolist() == [500, 500]
@@ -30,6 +32,8 @@ def test_the_online_agent_balances_and_recovers_from_a_reversed_force():
 def test_online_sppi_starts_from_a_prior():
     env, features = lsrl.envs.chain(4, (1, 2)), lsrl.features.tabular(4)
     prior = lsrl.summarize(env.expected_rows(100), features)
-    run = lsrl.learn_online(KEY, env, features, discount=0.9, episodes=2, horizon=5, method="sppi", prior=prior)
+    run = lsrl.learn_online(
+        KEY, env, features, discount=0.9, episodes=2, horizon=5, method="sppi", prior=prior
+    )
     assert run.agent.policy.action(env.states).tolist() == [1, 1, 0, 0]
     assert round(run.agent.stream.moments.counts.sum()) == 810 and run.lengths.tolist() == [5, 5]

@@ -16,12 +16,16 @@ def assert_same_iterates(data, method, **options):
     solution = lsrl.fit(data, RAW, method=method, discount=0.9, max_iterations=8, **options)
     log = as_log(data)
     expected = getattr(reference, method)(log, 0.9, 8, **options)
-    np.testing.assert_allclose(solution.history.weights @ log.phi.T, expected @ log.phi.T, atol=1e-6)
+    np.testing.assert_allclose(
+        solution.history.weights @ log.phi.T, expected @ log.phi.T, atol=1e-6
+    )
     return solution
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("options", [{}, {"ridge": 0.5}, {"epsilon": 0.3}, {"temperature": 0.4}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"ridge": 0.5}, {"epsilon": 0.3}, {"temperature": 0.4}], ids=str
+)
 def test_iterates_match_the_paper(method, options):
     for seed in range(4):
         assert_same_iterates(dense_data(seed), method, **options)
@@ -92,7 +96,9 @@ def own_one_hot(state):
 def test_sppi_is_lspi_on_one_hot_features(features, options):
     for seed in range(3):
         data = lsrl.Transitions(*tabular_rows(seed, rows=60), num_actions=3)
-        sppi, lspi = (lsrl.fit(data, features, method=m, discount=0.9, **options) for m in ("sppi", "lspi"))
+        sppi, lspi = (
+            lsrl.fit(data, features, method=m, discount=0.9, **options) for m in ("sppi", "lspi")
+        )
         np.testing.assert_allclose(sppi.policy.weights, lspi.policy.weights, atol=1e-9)
 
 
@@ -121,8 +127,14 @@ def test_fifty_state_chain():
     lspi = lsrl.fit(data, features, method="lspi", discount=0.9, ridge=0)
     lam = lsrl.fit(data, features, method="lam", discount=0.9, ridge=100)
     assert (lspi.iterations, lam.iterations) == (14, 4)
-    assert moves(lspi.history.weights[0], features, env) == "LLLLLRRRRRRLLLLLLLLLLLLLLLLLLLLLLLRRRRRRRRRLLLLLLR"
-    assert moves(lam.history.weights[0], features, env) == "RRRRRRRRRRRLLLLLLLLLLLLLLLLLRRRRRRRRRRRRRRRRLLLLLL"
+    assert (
+        moves(lspi.history.weights[0], features, env)
+        == "LLLLLRRRRRRLLLLLLLLLLLLLLLLLLLLLLLRRRRRRRRRLLLLLLR"
+    )
+    assert (
+        moves(lam.history.weights[0], features, env)
+        == "RRRRRRRRRRRLLLLLLLLLLLLLLLLLRRRRRRRRRRRRRRRRLLLLLL"
+    )
     assert moves(lam.history.weights[1], features, env) == optimal
     assert moves(lspi.policy.weights, features, env) == optimal
     assert round(float(env.optimal_q(discount=0.9)[9].max()), 4) == 4.8002

@@ -20,7 +20,10 @@ def fit(rows, method, discount=0.9, features=RAW):
 def regression_q(rows):
     real, root = rows["weight"] > 0, np.sqrt(rows["weight"])
     masks = [real & (rows["action"] == a) for a in range(3)]
-    fits = [np.linalg.lstsq((root[:, None] * rows["obs"])[m], (root * rows["reward"])[m])[0] for m in masks]
+    fits = [
+        np.linalg.lstsq((root[:, None] * rows["obs"])[m], (root * rows["reward"])[m])[0]
+        for m in masks
+    ]
     return STATES @ np.array(fits).T
 
 
@@ -54,7 +57,9 @@ def test_fewer_rows_than_features(method, count):
     rows["weight"] = np.isin(np.arange(120), kept) * 1.0
     assert np.abs(fit(rows, method).policy.q(rows["obs"][kept])).max() < 15
     q = fit(rows, method, 0).policy.q(rows["obs"][kept])
-    np.testing.assert_allclose(q[np.arange(count), rows["action"][kept]], rows["reward"][kept], atol=1e-2)
+    np.testing.assert_allclose(
+        q[np.arange(count), rows["action"][kept]], rows["reward"][kept], atol=1e-2
+    )
 
 
 def test_an_absent_action_is_never_greedy(method):
@@ -66,7 +71,10 @@ def test_an_absent_action_is_never_greedy(method):
 
 
 def test_identical_actions(method):
-    rows = {k: v if k == "num_actions" else np.concatenate([v] * 3) for k, v in dense_rows(0, rows=40).items()}
+    rows = {
+        k: v if k == "num_actions" else np.concatenate([v] * 3)
+        for k, v in dense_rows(0, rows=40).items()
+    }
     solution = fit(rows | {"action": np.repeat([0, 1, 2], 40)}, method)
     assert solution.converged or method == "sppi"
     assert method == "sppi" or np.ptp(solution.policy.q(STATES), axis=1).max() < 1e-4

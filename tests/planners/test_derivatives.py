@@ -7,7 +7,15 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxlsrl as lsrl
-from tests.problems import METHODS, RAW, dense_data, dense_rows, pendulum_data, relative_error, tabular_rows
+from tests.problems import (
+    METHODS,
+    RAW,
+    dense_data,
+    dense_rows,
+    pendulum_data,
+    relative_error,
+    tabular_rows,
+)
 
 PROBE = np.random.default_rng(0).normal(size=(3, 4))
 
@@ -23,7 +31,9 @@ def assert_matches_differences(method, numbers, rows=None, **options):
 
     def loss(point):
         point = dict(point)
-        data = lsrl.Transitions(**rows, **{x: point.pop(x) for x in ("obs", "next_obs", "reward", "weight")})
+        data = lsrl.Transitions(
+            **rows, **{x: point.pop(x) for x in ("obs", "next_obs", "reward", "weight")}
+        )
         features = Partial(bent, point.pop("bend"))
         solution = lsrl.fit(data, features, method=method, history=False, **point, **options)
         return (solution.policy.weights * PROBE).sum()
@@ -38,12 +48,16 @@ def assert_matches_differences(method, numbers, rows=None, **options):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("numbers", [{}, {"ridge": 0.3, "epsilon": 0.2}, {"ridge": 0.3, "temperature": 0.5}], ids=str)
+@pytest.mark.parametrize(
+    "numbers", [{}, {"ridge": 0.3, "epsilon": 0.2}, {"ridge": 0.3, "temperature": 0.5}], ids=str
+)
 def test_fixed_points(x64, method, numbers):
     assert_matches_differences(method, numbers, tolerance=1e-13, max_iterations=100)
 
 
-@pytest.mark.parametrize(("method", "numbers"), [("lspi", {}), ("lam", {"temperature": 0.5}), ("fqi", {})])
+@pytest.mark.parametrize(
+    ("method", "numbers"), [("lspi", {}), ("lam", {"temperature": 0.5}), ("fqi", {})]
+)
 def test_unconverged_runs(x64, method, numbers):
     assert_matches_differences(method, numbers | {"ridge": 0.3}, max_iterations=2)
 
@@ -56,11 +70,15 @@ def test_transforms_compose_in_any_order(x64):
     data, discounts = dense_data(0), jnp.array([0.5, 0.8])
 
     def loss(discount):
-        return (lsrl.fit(data, RAW, method="lam", discount=discount, ridge=0.1).policy.weights * PROBE).sum()
+        return (
+            lsrl.fit(data, RAW, method="lam", discount=discount, ridge=0.1).policy.weights * PROBE
+        ).sum()
 
     inner = jax.jit(jax.vmap(jax.grad(loss)))
     expected = inner(discounts)
-    np.testing.assert_allclose(jax.jit(jax.grad(lambda x: jax.vmap(loss)(x).sum()))(discounts), expected)
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(lambda x: jax.vmap(loss)(x).sum()))(discounts), expected
+    )
     np.testing.assert_allclose(jax.jit(jax.jacfwd(loss))(0.8), expected[1])
     curvature = (inner(discounts + 1e-6) - inner(discounts - 1e-6)) / 2e-6
     np.testing.assert_allclose(jax.jit(jax.hessian(loss))(0.8), curvature[1], rtol=1e-5)
@@ -71,9 +89,13 @@ def test_one_hot_gradients_agree_between_sppi_and_lspi():
 
     def loss(weight, method):
         rows = data.replace(weight=weight)
-        return lsrl.fit(rows, lsrl.features.tabular(7), method=method, discount=0.9).policy.weights.sum()
+        return lsrl.fit(
+            rows, lsrl.features.tabular(7), method=method, discount=0.9
+        ).policy.weights.sum()
 
-    sppi, lspi = (jax.jit(jax.grad(loss), static_argnums=1)(data.weight, m) for m in ("sppi", "lspi"))
+    sppi, lspi = (
+        jax.jit(jax.grad(loss), static_argnums=1)(data.weight, m) for m in ("sppi", "lspi")
+    )
     assert relative_error(sppi, lspi) < 1e-3
 
 

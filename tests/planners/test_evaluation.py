@@ -15,22 +15,30 @@ def test_lstd_recovers_boyans_weights():
     np.testing.assert_allclose(exact.weights, BOYAN, atol=2e-3)
     np.testing.assert_allclose(exact(env.states), -2 * np.arange(13), atol=2e-3)
     data = lsrl.collect(jax.random.key(0), env, steps=20_000)
-    np.testing.assert_allclose(lsrl.lstd(data, features, discount=1, trace_decay=0.7).weights, BOYAN, atol=0.3)
-    np.testing.assert_allclose(lsrl.td(data, features, discount=1, step_size=0.02).weights, BOYAN, atol=1)
+    np.testing.assert_allclose(
+        lsrl.lstd(data, features, discount=1, trace_decay=0.7).weights, BOYAN, atol=0.3
+    )
+    np.testing.assert_allclose(
+        lsrl.td(data, features, discount=1, step_size=0.02).weights, BOYAN, atol=1
+    )
 
 
 def test_traces_and_td_match_the_textbook(x64):
     env = lsrl.envs.Pendulum()
     data, features = lsrl.collect(jax.random.key(0), env, steps=300), lsrl.features.polynomial(2)
     log, first = as_log(data, features), np.asarray(data.start)
-    interleaved = rows_of(data, np.argsort(np.arange(300) - np.flatnonzero(first)[data.episode], kind="stable"))
+    interleaved = rows_of(
+        data, np.argsort(np.arange(300) - np.flatnonzero(first)[data.episode], kind="stable")
+    )
     for rows in (data, interleaved):
         weights = lsrl.lstd(rows, features, discount=0.9, trace_decay=0.6).weights
         np.testing.assert_allclose(weights, reference.lstd(log, 0.9, 0.6, first), atol=1e-6)
     expected = np.zeros(6)
     for phi, _, reward, next_phi, _ in log.rows():
         expected += 1e-3 * phi * (reward + (0.9 * next_phi - phi) @ expected)
-    np.testing.assert_allclose(lsrl.td(data, features, discount=0.9, step_size=1e-3).weights, expected)
+    np.testing.assert_allclose(
+        lsrl.td(data, features, discount=0.9, step_size=1e-3).weights, expected
+    )
     with pytest.raises(ValueError, match="diverged"):
         lsrl.td(data, features, discount=0.9, step_size=1e9)
 
@@ -45,8 +53,12 @@ def test_lstdq_gives_the_exact_values_of_any_policy(states):
 
 
 def test_lstdq_follows_logged_next_actions():
-    data = lsrl.Transitions([0, 1, 1], [0, 0, 1], [0, 1, 5], [1, 0, 0], [0, 1, 1], num_actions=2, next_action=[0, 0, 0])
-    np.testing.assert_allclose(lsrl.lstdq(data, lsrl.features.tabular(2), discount=0.5).q(0)[0], 0.5)
+    data = lsrl.Transitions(
+        [0, 1, 1], [0, 0, 1], [0, 1, 5], [1, 0, 0], [0, 1, 1], num_actions=2, next_action=[0, 0, 0]
+    )
+    np.testing.assert_allclose(
+        lsrl.lstdq(data, lsrl.features.tabular(2), discount=0.5).q(0)[0], 0.5
+    )
 
 
 def test_fitted_targets_stay_within_the_range_of_returns():

@@ -57,7 +57,9 @@ def test_units_change_no_action(method):
     data = lsrl.Transitions(*pendulum_data(1), num_actions=3)
 
     def actions(units):
-        features = Partial(scaled, lsrl.envs.Pendulum.features(), np.float32(units) * np.ones(10, np.float32))
+        features = Partial(
+            scaled, lsrl.envs.Pendulum.features(), np.float32(units) * np.ones(10, np.float32)
+        )
         return lsrl.fit(data, features, method=method, discount=0.95).policy.action(data.obs)
 
     for units in (1e-4, 1e4, 10.0 ** np.linspace(-4, 4, 10)):
@@ -70,7 +72,9 @@ def test_an_explicit_ridge_on_nearly_dependent_features(method):
 
     def run():
         features = lsrl.features.rbf(np.repeat(rows[0][:20], 2, axis=0), 2.0)
-        solution = lsrl.fit(lsrl.Transitions(*rows, num_actions=3), features, method=method, discount=0.9, ridge=1.0)
+        solution = lsrl.fit(
+            lsrl.Transitions(*rows, num_actions=3), features, method=method, discount=0.9, ridge=1.0
+        )
         return np.asarray(solution.history.weights[0] @ lsrl.features.dense(features, rows[0]).T)
 
     single = run()

@@ -29,7 +29,9 @@ def test_jit_and_vmap_in_either_order(method):
 def test_new_numbers_do_not_recompile(method, compilations):
     def run(seed, discount, ridge, width):
         data = lsrl.Transitions(*rows[seed], num_actions=3)
-        lsrl.fit(data, lsrl.envs.Pendulum.features(width), method=method, discount=discount, ridge=ridge)
+        lsrl.fit(
+            data, lsrl.envs.Pendulum.features(width), method=method, discount=discount, ridge=ridge
+        )
 
     rows = [pendulum_data(seed, steps=300) for seed in range(2)]
     run(0, 0.9, 0.1, 1.0)
@@ -52,7 +54,9 @@ def cycling_data():
 def test_a_cycle_returns_its_best_iterate_and_keeps_the_papers_last(x64):
     data, iterates = cycling_data()
     solution = lsrl.lspi(data, RAW, discount=0.99, ridge=1e-3)
-    assert solution.status == Status.CYCLED and not solution.converged and "cycled" in repr(solution)
+    assert (
+        solution.status == Status.CYCLED and not solution.converged and "cycled" in repr(solution)
+    )
     np.testing.assert_allclose(solution.history.weights, iterates, atol=1e-6)
     np.testing.assert_allclose(solution.history.last, iterates[-1], atol=1e-6)
 
@@ -102,12 +106,22 @@ def test_faults_under_a_trace_set_the_status(method):
         column[row if column.ndim else ()] = value
         return good | {name: column}
 
-    faults = [("obs", np.nan), ("next_obs", np.inf), ("reward", np.nan), ("weight", -1), ("action", 3), ("action", 0.5), ("discount", 1.5)]
+    faults = [
+        ("obs", np.nan),
+        ("next_obs", np.inf),
+        ("reward", np.nan),
+        ("weight", -1),
+        ("action", 3),
+        ("action", 0.5),
+        ("discount", 1.5),
+    ]
     cases = [good, good | {"weight": 0 * good["weight"]}] + [spoiled(*fault) for fault in faults]
 
     def run(fields):
         discount = fields.pop("discount")
-        return lsrl.fit(lsrl.Transitions(**fields, num_actions=3), RAW, method=method, discount=discount)
+        return lsrl.fit(
+            lsrl.Transitions(**fields, num_actions=3), RAW, method=method, discount=discount
+        )
 
     solution = jax.vmap(run)(stack(*cases))
     assert solution.status.tolist() == [Status.CONVERGED] + [Status.INVALID_INPUT] * 8

@@ -8,7 +8,9 @@ from tests import reference
 from tests.problems import pendulum_data, relative_error, tabular_rows
 
 
-@pytest.mark.parametrize(("method", "states"), [("lspi", 300), ("fqi", 300), ("lspi", 40), ("sppi", 40), ("lam", 40)])
+@pytest.mark.parametrize(
+    ("method", "states"), [("lspi", 300), ("fqi", 300), ("lspi", 40), ("sppi", 40), ("lam", 40)]
+)
 def test_tabular_planning_is_dynamic_programming_over_tried_actions(method, states):
     rows = tabular_rows(0, states=states, rows=5 * states, shift=-2)
     rows[0][:states] = np.arange(states)
@@ -22,23 +24,33 @@ def test_tabular_planning_is_dynamic_programming_over_tried_actions(method, stat
 
 def test_a_long_corridor():
     state, action = np.repeat(np.arange(500), 2), np.tile([0, 1], 500)
-    data = lsrl.Transitions(state, action, -np.ones(1000), state + 1 - action, state - action == 499, num_actions=2)
+    data = lsrl.Transitions(
+        state, action, -np.ones(1000), state + 1 - action, state - action == 499, num_actions=2
+    )
     solution = lsrl.lspi(data, lsrl.features.tabular(500), discount=0.999)
-    assert relative_error(solution.policy.weights[0], (0.999 ** np.arange(500, 0, -1) - 1) / 0.001) < 1e-3
+    assert (
+        relative_error(solution.policy.weights[0], (0.999 ** np.arange(500, 0, -1) - 1) / 0.001)
+        < 1e-3
+    )
 
 
 def test_matrix_free_tiles_match_the_dense_solve(x64):
     data = lsrl.Transitions(*pendulum_data(0), num_actions=3)
     tiles = lsrl.features.tiles([-1.6, -6], [1.6, 6], bins=13, tilings=4)
     maps = (tiles, lambda obs: lsrl.features.dense(tiles, obs[None])[0])
-    sparse, dense = (lsrl.lspi(data, f, discount=0.9, ridge=1.0, epsilon=0.2, max_iterations=1) for f in maps)
+    sparse, dense = (
+        lsrl.lspi(data, f, discount=0.9, ridge=1.0, epsilon=0.2, max_iterations=1) for f in maps
+    )
     assert relative_error(sparse.policy.weights, dense.policy.weights) < 1e-6
 
 
 def test_tiles_balance_the_pendulum_under_the_defaults():
     data = lsrl.Transitions(*pendulum_data(0, steps=20_000), num_actions=3)
     policy = lsrl.lspi(data, lsrl.features.tiles([-1.6, -6], [1.6, 6], 10, 8), discount=0.95).policy
-    assert lsrl.evaluate(jax.random.key(0), lsrl.envs.Pendulum(), policy, episodes=10).lengths.mean() > 1000
+    assert (
+        lsrl.evaluate(jax.random.key(0), lsrl.envs.Pendulum(), policy, episodes=10).lengths.mean()
+        > 1000
+    )
 
 
 def test_sparse_gradients_match_dense_ones(x64):
@@ -46,7 +58,10 @@ def test_sparse_gradients_match_dense_ones(x64):
 
     def gradient(features):
         def total(reward, discount):
-            return (lsrl.lspi(data.replace(reward=reward), features, discount=discount).policy.weights ** 2).sum()
+            return (
+                lsrl.lspi(data.replace(reward=reward), features, discount=discount).policy.weights
+                ** 2
+            ).sum()
 
         return np.append(*jax.grad(total, (0, 1))(data.reward, 0.9))
 
@@ -54,12 +69,16 @@ def test_sparse_gradients_match_dense_ones(x64):
     np.testing.assert_allclose(gradient(lsrl.features.tabular(90)), expected, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("names", [2**62 + np.arange(6), np.array(list("abcdef")), np.arange(6) * 1000 - 7])
+@pytest.mark.parametrize(
+    "names", [2**62 + np.arange(6), np.array(list("abcdef")), np.arange(6) * 1000 - 7]
+)
 def test_any_state_ids(names):
     state, action, reward, after, terminal = rows = tabular_rows(0)
     data = lsrl.Transitions(names[state], action, reward, names[after], terminal, num_actions=3)
     policy = lsrl.lspi(data, lsrl.features.tabular(data), discount=0.9).policy
-    np.testing.assert_allclose(policy.q(names), reference.value_iteration(*rows, (6, 3), 0.9), atol=1e-3)
+    np.testing.assert_allclose(
+        policy.q(names), reference.value_iteration(*rows, (6, 3), 0.9), atol=1e-3
+    )
     np.testing.assert_array_equal(policy.q(names[2].item()), policy.q(names)[2])
     np.testing.assert_array_equal(policy.q(data.obs), policy.q(names[state]))
 

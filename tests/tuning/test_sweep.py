@@ -20,7 +20,9 @@ def test_rows_are_labelled_and_independent_of_the_chunks(chunk):
     assert len(frame) == len(frame.groupby(["scale", "kind", "seed"])) == 18
     for row in frame.itertuples():
         expected = trial(jax.random.key(row.seed), row.scale, row.kind)
-        np.testing.assert_allclose([row.first, *row.both], [expected["first"], *expected["both"]], rtol=1e-6)
+        np.testing.assert_allclose(
+            [row.first, *row.both], [expected["first"], *expected["both"]], rtol=1e-6
+        )
 
 
 def test_chunks_shrink_to_the_memory_budget():
@@ -29,7 +31,9 @@ def test_chunks_shrink_to_the_memory_budget():
     def large(key):
         first = jnp.sort(jax.random.normal(key, (20_000,)))[0]
         result = jax.ShapeDtypeStruct((), first.dtype)
-        return jax.pure_callback(lambda x: sizes.append(x.size) or x, result, first, vmap_method="expand_dims")
+        return jax.pure_callback(
+            lambda x: sizes.append(x.size) or x, result, first, vmap_method="expand_dims"
+        )
 
     assert len(lsrl.sweep(large, 40, memory=2e6)["result"]) == 40
     assert max(sizes) * 80_000 < 2e6
