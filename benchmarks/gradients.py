@@ -45,12 +45,12 @@ def cost():
 
 
 def feature_learning():
-    def trial(key, width, method="lam"):
+    def trial(key, width):
         data, before = lsrl.collect(key, ENV, steps=2000, episodes=200), ENV.features(width)
         after = lsrl.learn_features(key, data, before).features
         fits = {"before": before, "after": after}
         return {
-            k: balanced(key, lsrl.fit(data, f, method=method, discount=0.95).policy)
+            k: balanced(key, lsrl.fit(data, f, method="lam", discount=0.95).policy)
             for k, f in fits.items()
         }
 
@@ -114,7 +114,7 @@ def influence():
             target = test.reward + discount * ~test.terminal * policy.q(test.next_obs).max(axis=1)
             return ((policy.q(test.obs)[jnp.arange(5000), test.action] - target) ** 2).mean()
 
-        ranked = jnp.argsort(-jnp.abs(jax.grad(held_out_loss)(data.weight)))
+        ranked = jnp.argsort(-jax.grad(held_out_loss)(data.weight))
         return jnp.isin(planted, ranked[:40]).sum()
 
     results = lsrl.sweep(trial, 10, {"problem": list(problems), "discount": [0.9, 0.0]})

@@ -144,7 +144,7 @@ def maze_paths(maze: Maze, paths: Mapping[str, Transitions], *, ax: Any = None) 
         ax.plot(*positions[:, -1], "x", color=line.get_color(), markersize=10)
     ax.plot(*maze.goal, "k*", markersize=14, label="goal")
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
-    ax.legend(fontsize="small", loc="lower right")
+    ax.legend(fontsize="small", loc="upper center")
     return ax
 
 

@@ -31,7 +31,7 @@ class Policy(Protocol):
 
 @pytree
 class HeldOutValue:
-    """A policy's cross-validated value on the log it came from, which `estimate_value` recognises."""
+    """A policy's cross-validated value on its own log, which `estimate_value` recognises."""
 
     checksum: Array
     discount: Array

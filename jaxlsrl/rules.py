@@ -25,7 +25,7 @@ def over_actions(combine: Callable[[Array, Array], Array], x: Array) -> Array:
 
 
 def greedy(q: Array, allowed: Array | bool = True) -> Array:
-    """The best allowed action. Ties within rounding go to the lowest, or they would flip forever."""
+    """The best allowed action. Ties within rounding go to the lowest, or they flip forever."""
     q = jnp.where(allowed, q, -jnp.inf)
     best = over_actions(jnp.maximum, q)[..., None]
     near_best = q >= best - rounding(q.dtype) * jnp.abs(best)

@@ -145,4 +145,4 @@ def _restore(features: FeatureMap | None, saved: tuple[Any, ...]) -> FeatureMap:
     given, structure = jax.tree.flatten(as_feature_map(features))
     if (shapes := [np.shape(x) for x in saved]) != [np.shape(x) for x in given]:
         raise ValueError(f"features is not the saved map, which held arrays of shapes {shapes}.")
-    return structure.unflatten(saved)
+    return jax.tree.unflatten(structure, saved)

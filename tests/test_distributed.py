@@ -12,16 +12,18 @@ PROGRAM = """
 import json, sys
 import jax
 if len(sys.argv) > 1:
-    jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
+    address, rank = sys.argv[1], int(sys.argv[2])
+    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
 jax.config.update("jax_disable_most_optimizations", True)
 import jaxlsrl as lsrl
 
 env = lsrl.envs.Pendulum()
 data = jax.device_get(lsrl.collect(jax.random.key(0), env, steps=2000))
-own = [slice(700), slice(700, None)][jax.process_index()] if jax.process_count() > 1 else slice(None)
+own = [slice(700), slice(700, None)][rank] if len(sys.argv) > 1 else slice(None)
 moments = lsrl.summarize_distributed(jax.tree.map(lambda x: x[own], data), env.features())
-table = lsrl.sweep(lambda key, force: lsrl.evaluate(key, lsrl.envs.Pendulum(force), None, episodes=1).lengths[0],
-                   7, {"force": [10.0, 30.0, 50.0]})
+def length(key, force):
+    return lsrl.evaluate(key, lsrl.envs.Pendulum(force), None, episodes=1).lengths[0]
+table = lsrl.sweep(length, 7, {"force": [10.0, 30.0, 50.0]})
 q = lsrl.sppi(moments, discount=0.95).policy.q(data.obs[:50])
 print(json.dumps([jax.device_count(), q.tolist(), table["result"].tolist()]))
 """

@@ -46,7 +46,11 @@ def sppi_figure_2():
     _, ax = plt.subplots(figsize=(7.5, 3.5), layout="constrained")
     for shift, (method, x) in zip((-0.2, 0.2), rewards.items(), strict=True):
         ax.bar(np.arange(4) + shift, x.mean(1), 0.4, yerr=1.96 * x.std(1) / 7, label=NAMES[method])
-    ax.set(xticks=range(4), xticklabels=PROBLEMS, ylabel="average reward a step")
+    ax.set(
+        xticks=range(4),
+        xticklabels=[x.replace(", ", ",\n") for x in PROBLEMS],
+        ylabel="average reward a step",
+    )
     ax.legend()
     output.picture("sppi_2")
     columns = {

@@ -19,7 +19,7 @@ SIZES = (3000, 10_000, 30_000, 100_000)
 SETTINGS = list(
     itertools.product((0.35, 0.5, 0.7), (1e-4, 1e-1), (0.9, 0.97))
 )  # width, ridge, discount
-TUNING_TRIALS = 3
+TUNING_TRIALS = 2
 
 
 @partial(jax.jit, static_argnums=1)
@@ -93,7 +93,7 @@ def sppi_figures_5_and_6():
     first = dict(zip(METHODS, policies[(len(SIZES) - 1) * 30 :: len(SIZES) * 30], strict=True))
     _, axes = plt.subplots(1, 2, figsize=(8, 4), layout="constrained")
     for ax, epsilon in zip(axes, (0.2, None), strict=True):
-        run = partial(lsrl.rollout, jax.random.key(3), MAZE, horizon=150)
+        run = partial(lsrl.rollout, jax.random.key(3), MAZE, horizon=1000)
         lsrl.plot.maze_paths(
             MAZE, {NAMES[m]: run(p.with_rule(epsilon=epsilon)) for m, p in first.items()}, ax=ax
         )

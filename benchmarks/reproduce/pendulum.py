@@ -60,7 +60,7 @@ def draw(name, sizes, by_method, **labels):
 
 
 def sppi_figure_3():
-    sizes, methods = np.array([10, 25, 50, 100, 200, 400, 1000]), ("sppi", "lspi")
+    sizes, methods = np.array([10, 25, 50, 100, 200, 400, 1000]), METHODS
     steps = curves(
         lsrl.sweep(learning_curve(lsrl.envs.Pendulum(), sizes, methods), 200), "steps", methods
     )

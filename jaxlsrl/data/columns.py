@@ -60,7 +60,7 @@ class Table:
         if values.shape[1:] == (1,):
             values = values[:, 0]
         missing = np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
-        return Column(str(name), values, missing.all(axis=tuple(range(1, values.ndim))))
+        return Column(str(name), values, np.asarray(missing.all(axis=tuple(range(1, values.ndim)))))
 
     def __getitem__(self, name: Any) -> np.ndarray:
         column = self.column(name)

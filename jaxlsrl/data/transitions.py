@@ -169,7 +169,7 @@ def _shaped(xp: ModuleType, fields: dict[str, Any], num_actions: int) -> dict[st
     if (fields["legal"] is None) != (fields["next_legal"] is None):
         raise ValueError("legal and next_legal must be given together.")
     rows = len(fields["obs"])
-    allowed = {name: [(rows,), (rows, 1)] for name in _COLUMNS}
+    allowed: dict[str, Any] = {name: [(rows,), (rows, 1)] for name in _COLUMNS}
     allowed |= {name: [(rows, num_actions)] for name in _MASKS} | {
         "next_obs": [fields["obs"].shape]
     }

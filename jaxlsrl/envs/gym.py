@@ -24,7 +24,7 @@ class _Batch:
     def __init__(self, env: Any, masks: bool) -> None:
         if not hasattr(env, "action_space"):
             raise TypeError(
-                f"{type(env).__name__} is no environment. Use one of lsrl.envs, Gymnasium or gymnax."
+                f"{type(env).__name__} is no environment of lsrl.envs, Gymnasium or gymnax."
             )
         self.env, self.masks, self.vector = env, masks, hasattr(env, "single_action_space")
         self.size = env.num_envs if self.vector else 1

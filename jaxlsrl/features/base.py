@@ -69,7 +69,8 @@ def dense(features: FeatureMap, obs: Array) -> Array:
     like = output_of(features, obs)
     if not isinstance(like, Sparse) and like.size <= NARROW:
         columns = materialize(jnp.moveaxis(obs, 0, -1))
-        return materialize(jax.vmap(_call, (None, -1), -1)(features, columns)).T
+        by_column: Any = jax.vmap(_call, (None, -1), -1)(features, columns)
+        return materialize(by_column).T
     output = evaluate(features, obs)
     if not isinstance(output, Sparse):
         return output

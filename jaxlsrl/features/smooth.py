@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.features.base import flat_observation
@@ -70,7 +69,7 @@ def rbf(centers: Any, width: Any = 1.0, *, period: Any = None, constant: bool = 
     return RBF(centers, width, period, constant)
 
 
-def grid(*axes: ArrayLike) -> np.ndarray:
+def grid(*axes: Any) -> np.ndarray:
     """Every combination of the values along each axis, as (K, d) centers for `rbf`."""
     return np.stack(np.meshgrid(*map(np.asarray, axes), indexing="ij"), -1).reshape(-1, len(axes))
 

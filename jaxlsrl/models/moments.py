@@ -152,8 +152,9 @@ def require_compatible(a: Moments, b: Moments) -> None:
             f"These Moments do not match: {a.num_actions} actions, {a.num_features} features and "
             f"{a.space}, against {b.num_actions}, {b.num_features} and {b.space}."
         )
-    (first, structure), (second, other) = (jax.tree.flatten(_maps(x)) for x in (a, b))
-    if structure != other or (
+    first, second = (jax.tree.leaves(_maps(x)) for x in (a, b))
+    structures = {jax.tree.structure(_maps(x)) for x in (a, b)}
+    if len(structures) > 1 or (
         is_concrete(first, second) and not all(map(np.array_equal, first, second))
     ):
         raise ValueError("These Moments were made with different feature maps or partitions.")

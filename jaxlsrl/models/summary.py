@@ -102,7 +102,7 @@ def _require_room(entries: int) -> None:
 
 
 def whitened_rows(source: Source, whitener: Array) -> Rows:
-    """Every row, with x for `obs`. XLA drops the computing of y for `next_obs` if it goes unused."""
+    """Every row, with x for `obs`. XLA never computes y, for `next_obs`, if it goes unused."""
     return tiles.map_rows(Partial(_whitened, source.read, whitener), source.arrays, len(whitener))
 
 

@@ -1,6 +1,7 @@
 """Linear systems that are only ever applied, never stored."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -47,7 +48,7 @@ def _restarted(
         residual = rhs - apply(x)
         return residual, jnp.linalg.norm(residual)
 
-    def cycle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def cycle(carry: Any) -> Any:
         x, residual, size, stalls, count = carry
         # JAX's thresholds are absolute, so each cycle solves for a correction of unit size.
         correction, _ = gmres(
@@ -63,7 +64,7 @@ def _restarted(
         residual, new_size = assess(x)
         return x, residual, new_size, jnp.where(new_size < 0.98 * size, 0, stalls + 1), count + 1
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: Any) -> Array:
         x, _, size, stalls, count = carry
         return (
             (size > 2 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)

@@ -50,7 +50,7 @@ def covariance_root(gaussian: Gaussian, blocks: Sequence[int] | None = None) -> 
 
 
 def _search_jitter(covariance: Array, jitter: Array) -> tuple[Array, Array]:
-    """Sums over many rows can round by more than the jitter, so it grows until the factor exists."""
+    """Long sums can round by more than the jitter, so it grows until the factor exists."""
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         boost = 4 * carry[0]

@@ -37,7 +37,9 @@ def perturbed_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> 
     }
 
     def of_moving(values: dict[int, Any]) -> Any:
-        return function(*structure.unflatten(values.get(i, x) for i, x in enumerate(leaves)))
+        return function(
+            *jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(leaves)])
+        )
 
     return jax.jvp(full_precision(of_moving), ({i: leaves[i] for i in moving},), (moving,))
 

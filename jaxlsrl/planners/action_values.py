@@ -36,8 +36,8 @@ def regression(moments: Moments, ridge: Array | None, shared: Any = None) -> Reg
     """The regression with stacked features, or with Φ(φ, a) = shared[a] @ φ."""
     rewards = moments.mean("x", "r").ravel()
     if shared is None:
-        gram = BlockDiagonal.of(ridges.regularized_gram(moments, ridge))
-        return Regression(gram, rewards, None, ridges.tried_features(moments, ridge))
+        blocks = BlockDiagonal.of(ridges.regularized_gram(moments, ridge))
+        return Regression(blocks, rewards, None, ridges.tried_features(moments, ridge))
     actions, n = moments.num_actions, moments.num_features
     if shared.ndim != 3 or shared.shape[::2] != (actions, n):
         raise ValueError(f"shared must have shape ({actions}, m, {n}), not {shared.shape}.")

@@ -125,7 +125,7 @@ class Points:
         return self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
 
     def _moved(self, actions: Array, before: Tally, changed: Array) -> Array:
-        """Moves changed points from their old group to the new, unless starting over is less work."""
+        """Moves changed points to their new groups, unless starting over is less work."""
         afresh = 2 * changed.sum() >= self.wanted.sum()
         moving = jnp.where(afresh, self.wanted, changed)
 

@@ -59,10 +59,13 @@ class Settings:
 
     @property
     def solvable_discount(self) -> Array:
-        """Under the default ridge 1 is lowered by a rounding error, as a policy may never end."""
+        """Under the default ridge 1 is lowered a little, as a policy may never end.
+
+        The step exceeds the margin for ties, or looping forever would tie with getting on.
+        """
         if self.ridge is not None:
             return self.discount
-        excess = jnp.maximum(self.discount - (1 - rounding(self.discount.dtype)), 0)
+        excess = jnp.maximum(self.discount - (1 - 2.5 * rounding(self.discount.dtype)), 0)
         return self.discount - jax.lax.stop_gradient(excess)
 
 

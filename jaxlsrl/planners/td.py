@@ -18,7 +18,7 @@ from jaxlsrl.policy import LinearValue
 def td_update(
     weights: Array, phi: Array, reward: Array, next_phi: Array, *, discount: Any
 ) -> Array:
-    """u = φ (r + (γ φ' − φ) · w), for features shaped like the weights. φ' is 0 after a terminal."""
+    """u = φ (r + (γ φ' − φ) · w), with φ shaped like the weights, and φ' = 0 after a terminal."""
     return phi * (reward + ((discount * next_phi - phi) * weights).sum())
 
 

@@ -81,8 +81,9 @@ def fit_continuous(
     )
     used = shares > 0
     status = Status.CONVERGED if fits.movement[used].max() < 1e-3 else Status.MAX_ITERATIONS
-    summary = map(jnp.asarray, (np.int32(status), _BACKUPS, shares[used] @ fits.error[used]))
-    return Solution(_average(fits, shares, floor, data), *summary, history=None, report=report)  # type: ignore[misc]
+    residual = jnp.asarray(shares[used] @ fits.error[used])
+    policy = _average(fits, shares, floor, data)
+    return Solution(policy, jnp.int32(status), jnp.int32(_BACKUPS), residual, None, report=report)
 
 
 def _named(name: str, values: Any) -> list[tuple[str, Any]]:
@@ -90,7 +91,7 @@ def _named(name: str, values: Any) -> list[tuple[str, Any]]:
 
 
 @jit
-def _fit_all(key: Array, data: Transitions, discount: Array, stretch: Array) -> _Fits:
+def _fit_all(key: Array, data: Transitions, discount: Any, stretch: Any) -> _Fits:
     center_key, split_key = jax.random.split(key)
     made, test = kernel(center_key, data, stretch), held_out(split_key, data, _HELD_OUT)
     test &= (data.weight * ~test).any()  # a log too short to split is used whole
@@ -166,7 +167,7 @@ def _shares(fits: _Fits) -> np.ndarray:
 def _best_by_rollouts(
     score: Callable[[np.ndarray], float], average: np.ndarray, progress: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The best shares among the average, its parts by ridge and its members; and the members' scores."""
+    """The best of the average, its parts by ridge and its members; and the members' scores."""
     members = np.eye(average.size).reshape(-1, *average.shape)[average.ravel() > 0]
     by_ridge = [
         part / part.sum() for x in np.eye(len(_RIDGES)) if (part := average * x[:, None]).any()

@@ -6,6 +6,7 @@ value that one half of the episodes gives to the policy learned from the other.
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -71,20 +72,19 @@ def fit_discrete(
 
 
 @jit
-def _cautious(data: Transitions, states: Tabular, discount: Array, least: Array) -> Solution:
-    """A state's most tried action is always allowed. A state never left is worth the worst return."""
+def _cautious(data: Transitions, states: Tabular, discount: Any, least: Any) -> Solution:
+    """A state's most tried action is always allowed. A state never left has the worst value."""
     counts = off_policy.pair_totals(data, states, (data.weight > 0).astype(data.weight.dtype))
     enough = counts >= jnp.minimum(least, counts.max(axis=1, keepdims=True))
     dead_end = ~data.terminal & (counts.sum(axis=1) == 0)[data.next_obs]
     reward = data.reward + jnp.where(dead_end, discount * worst_return(data, discount), 0)
     rows = weighted(data.unchecked(reward=reward), enough[data.obs, data.action])
+    discount = jnp.minimum(discount, 1 - 1e-4)  # clearly prefers progress to a costless loop
     return lspi(rows, states, discount=discount, max_iterations=_MAX_ITERATIONS, history=False)
 
 
 @jit
-def _held_out_value(
-    policy: LinearPolicy, data: Transitions, starts: Array, discount: Array
-) -> Array:
+def _held_out_value(policy: LinearPolicy, data: Transitions, starts: Array, discount: Any) -> Array:
     """From all the log's start states, so that a half without any can still be judged."""
     assert isinstance(policy.features, Tabular)
     # A trace of noise lets the policy out of loops that exist only in so small a sample.

@@ -43,6 +43,6 @@ class SelectionReport:
         return "\n".join([f"features: {self.features}", f"score: {self.criterion}", *lines, *value])
 
 
-def worst_return(data: Transitions, discount: Array) -> Array:
+def worst_return(data: Transitions, discount: Any) -> Array:
     """What a cautious planner assumes wherever the log is silent."""
     return return_range(data, jnp.minimum(discount, 1 - 1 / _LONGEST_HORIZON))[0]

@@ -65,15 +65,14 @@ def estimate_value(
     require_in_range(discount=discount, level=level, ridge=ridge)
     if not hasattr(policy, "probabilities"):
         raise TypeError(f"{type(policy).__name__} is no policy. From a Solution, pass its .policy.")
-    if getattr(getattr(policy, "space", None), "labels", None) not in (None, data.labels):
-        raise ValueError(
-            f"The policy's actions {policy.space.labels} are not the log's {data.labels}."
-        )  # type: ignore[attr-defined]
+    labels = getattr(getattr(policy, "space", None), "labels", None)
+    if labels not in (None, data.labels):
+        raise ValueError(f"The policy's actions {labels} are not the log's {data.labels}.")
     key = jax.random.key(0) if key is None else key
     if features is None:
         features, ridge = _default_features(policy, data, ridge)
     features = _sparse_if_one_hot(base.as_feature_map(features), data)
-    chances = tuple(off_policy.row_chances(policy, data, ahead=x) for x in (False, True))
+    chances = off_policy.row_chances(policy, data), off_policy.row_chances(policy, data, ahead=True)
     if chances[0].shape != (len(data), data.num_actions):
         raise ValueError(
             f"The policy has {chances[0].shape[-1]} actions, but the log {data.num_actions}."

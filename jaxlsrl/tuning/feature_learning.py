@@ -1,6 +1,7 @@
 """Learning a feature map's numbers by gradient descent, as one compiled loop."""
 
 import functools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import standardize
 from jaxlsrl.numerics.linear import solve_blocks
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.transforms import jit
 from jaxlsrl.progress import progress_bar
 from jaxlsrl.pytree import as_pytree
 from jaxlsrl.tuning.splits import held_out, weighted
@@ -69,12 +71,16 @@ def learn_features(
     optimizer: Any = None,
     steps: int = 200,
     objective: Objective = prediction_loss,
+    min_gain: float | None = None,
     progress: bool = True,
 ) -> LearnedFeatures:
     """Descends `objective` in the floating-point leaves of any pytree feature map.
 
     Each step holds out a fresh third of the episodes. Widths are learned as logarithms, and periods
     stay fixed. `optimizer` is any of optax's; by default Adam, with a rate that decays from 0.1.
+
+    The features come back unchanged unless the loss falls by `min_gain`. Prediction is only a proxy
+    for control, so the default objective must halve its error; any other needs no gain.
     """
     require_count(steps=steps)
     features = base.as_feature_map(features)
@@ -101,7 +107,20 @@ def learn_features(
             bar.update(stride)
     if is_concrete(losses) and not jnp.isfinite(losses[-1][-1]):
         row_tools.raise_cause(data, features, "The loss is not finite. Lower the learning rate.")
-    return LearnedFeatures(_with_parameters(features, state[0]), jnp.concatenate(losses))
+    learned = _with_parameters(features, state[0])
+    if min_gain is None:
+        min_gain = math.log(2) if objective is prediction_loss else -math.inf
+    gain = losses[0][0] - _held_out_loss(as_pytree(objective), learned, keys[0], data)
+    kept = jax.tree.map(partial(jnp.where, gain < min_gain), features, learned)
+    return LearnedFeatures(kept, jnp.concatenate(losses))
+
+
+@jit
+def _held_out_loss(
+    objective: Objective, features: FeatureMap, key: Array, data: Transitions
+) -> Array:
+    test, poison = held_out(key, data, 1 / 3), jnp.where(row_tools.is_valid(data), 1, jnp.nan)
+    return poison * objective(features, weighted(data, ~test), weighted(data, test))
 
 
 @functools.cache
@@ -157,14 +176,9 @@ def _descend(
 ) -> tuple[Any, Array]:
     import optax
 
-    poison = jnp.where(row_tools.is_valid(data), 1, jnp.nan)
-
     def step(state: Any, key: Array) -> tuple[Any, Array]:
-        test = held_out(key, data, 1 / 3)
-
         def loss(parameters: list[Array]) -> Array:
-            candidate = _with_parameters(features, parameters)
-            return poison * objective(candidate, weighted(data, ~test), weighted(data, test))
+            return _held_out_loss(objective, _with_parameters(features, parameters), key, data)
 
         value, gradient = jax.value_and_grad(loss)(state[0])
         extras = {"value": value, "grad": gradient, "value_fn": loss}  # for line searches

@@ -45,7 +45,7 @@ def blocks(data: Transitions, fewest: int = 10) -> Array:
 def held_out(key: Array, data: Transitions, share: float) -> Array:
     """The rows of a random `share` of the `blocks`."""
     block = blocks(data)
-    # Evenly spread marks hold out close to the share, where independent draws might take all or none.
+    # Evenly spread marks hold out close to the share; independent draws might take all or none.
     stride, offset = jax.random.uniform(key, (2,))
     return (offset + block * (0.3 + 0.15 * stride)) % 1 < share
 

@@ -1,5 +1,6 @@
 """`sweep`: one trial, over seeds and a grid of settings, on every device."""
 
+import functools
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl.checks import require_count
+from jaxlsrl.numerics.programs import Program
 from jaxlsrl.numerics.transforms import on_cpu
 from jaxlsrl.progress import progress_bar
 
@@ -90,7 +92,7 @@ def _batched(trial: Callable[..., Any], fixed: dict[str, Any]) -> Any:
         settings = {name: value for name, value in inputs.items() if name != "seed"}
         return trial(jax.random.key(inputs["seed"]), **settings, **fixed)
 
-    return jax.jit(jax.vmap(one))
+    return jax.vmap(one)
 
 
 def _run(
@@ -108,14 +110,17 @@ def _run(
         index = np.minimum(jax.process_index() * share + start + np.arange(size), total - 1)
         return jax.device_put({name: values[index] for name, values in inputs.items()}, device)
 
-    def bytes_for(size: int) -> int:
-        usage = batch.lower(rows(0, size, devices[0])).compile().memory_analysis()
-        return usage.temp_size_in_bytes + usage.output_size_in_bytes
+    @functools.cache
+    def program(size: int) -> Program:
+        return Program(batch, rows(0, size, devices[0]))
 
-    size = chunk or _chunk_size(share, len(devices) * lanes, memory / lanes, bytes_for)
+    size = chunk or _chunk_size(
+        share, len(devices) * lanes, memory / lanes, lambda x: program(x).bytes_needed()
+    )
+    run = program(size)
 
     def work(job: tuple[int, Any]) -> Any:
-        outputs = jax.device_get(batch(rows(job[0], size, job[1])))
+        outputs = jax.device_get(run(rows(job[0], size, job[1])))
         bar.update(hosts * min(size, share - job[0]))
         return outputs
 

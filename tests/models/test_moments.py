@@ -121,10 +121,8 @@ def test_the_gaussian_mdp_recovers_a_linear_gaussian_system_and_samples_it():
 
 
 def test_a_mixture_brings_sppi_close_to_lspi():
-    data, features = (
-        lsrl.Transitions(*pendulum_data(0), num_actions=3),
-        lsrl.envs.Pendulum.features(),
-    )
+    data = lsrl.Transitions(*pendulum_data(0, steps=9000), num_actions=3)
+    features = lsrl.envs.Pendulum.features()
     cells, halves = (
         lsrl.partition(KEY, data, 64),
         [rows_of(data, slice(i, None, 2)) for i in (0, 1)],

@@ -13,9 +13,10 @@ ENV = lsrl.envs.Pendulum()
 def test_badly_scaled_widths_are_repaired():
     data = lsrl.collect(KEY, ENV, steps=2000)
     learned = jax.vmap(lambda width: lsrl.learn_features(KEY, data, ENV.features(width)))(
-        jnp.array([0.1, 10])
+        jnp.array([0.1, 10, 1])
     )
     assert ((learned.features.width > 0.5) & (learned.features.width < 2)).all()
+    np.testing.assert_array_equal(learned.features.centers[2], ENV.features().centers)
     policies = jax.vmap(lambda f: lsrl.fit(data, f, method="lam", discount=0.95).policy)(
         learned.features
     )

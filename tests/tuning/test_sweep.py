@@ -39,3 +39,18 @@ def test_chunks_shrink_to_the_memory_budget():
     assert max(sizes) * 80_000 < 2e6
     with pytest.raises(ValueError, match="One trial takes"):
         lsrl.sweep(large, 1, memory=1e3)
+
+
+def test_a_second_sweep_compiles_nothing_but_sees_changed_globals(compilations):
+    settings = {"scale": 1.0, "offsets": jnp.ones(2)}
+
+    def changing(key):
+        return (settings["scale"] * jax.random.uniform(key) + settings["offsets"]).sum()
+
+    first = lsrl.sweep(changing, 4)["result"]
+    settings["offsets"] = jnp.zeros(2)
+    compilations.clear()
+    np.testing.assert_allclose(lsrl.sweep(changing, 4)["result"], first - 2, atol=1e-6)
+    assert not compilations
+    settings["scale"] = 0.0
+    assert not lsrl.sweep(changing, 4)["result"].any()
