@@ -37,7 +37,7 @@ class ThreeTorques(gymnasium.ActionWrapper):
         return np.float32([2 * (action - 1)])
 
 
-def report(name, make, logs, episodes=20):
+def report(name, make, logs, episodes=20, make_logged=None):
     """Prints the median return over the logs, and the first policy's estimated and true values."""
     env, returns, times = gymnasium.vector.SyncVectorEnv([make] * 20), [], []
     run = partial(lsrl.evaluate, jax.random.key(99), env, episodes=episodes)
@@ -45,7 +45,12 @@ def report(name, make, logs, episodes=20):
         time, solution = seconds(partial(lsrl.fit, data, discount=0.99, progress=False))
         if not returns:
             estimate = lsrl.estimate_value(solution.policy, data, discount=0.99)
-            true = run(solution.policy, discount=0.99).returns.mean()
+            logged = gymnasium.vector.SyncVectorEnv(
+                [make_logged or make] * 20
+            )  # the same starts as the log
+            true = lsrl.evaluate(
+                keys(1)[0], logged, solution.policy, episodes=max(episodes, 100), discount=0.99
+            ).returns.mean()
         returns.append(round(float(run(solution.policy).returns.mean()), 2))
         times.append(time)
     print(
@@ -84,7 +89,11 @@ def public_logs():
 
 def mountain_car():
     make = partial(gymnasium.make, "MountainCar-v0")
-    report("MountainCar", make, random_logs(lambda: StartAnywhere(make())))
+
+    def anywhere():
+        return StartAnywhere(make())
+
+    report("MountainCar", make, random_logs(anywhere), make_logged=anywhere)
 
 
 def pendulum():

@@ -43,6 +43,7 @@ class _Fits(NamedTuple):
     kernel: Kernel
     weights: Array  # on the plain Gaussians
     error: Array  # the held-out Bellman error
+    value: Array  # the mean over the logged states, above the worst return
     movement: Array  # of the weights in the last iteration, relative to their size
 
 
@@ -122,10 +123,8 @@ def _fit_all(key: Array, data: Transitions, discount: Any, stretch: Any) -> _Fit
     polished = lax.map(polish, (ridges, fitted[0]))
     weights, movement = (jnp.stack(x, axis=1) for x in zip(fitted, polished, strict=True))
     weights = shared.to_user(weights)
-    error = _bellman_errors(
-        weighted(shifted, test | ~(data.weight * test).any()), made, weights, discount
-    )
-    return _Fits(made, weights @ made.mixing, error, movement)
+    error, value = _judge(shifted, test | ~(data.weight * test).any(), made, weights, discount)
+    return _Fits(made, weights @ made.mixing, error, value, movement)
 
 
 def _iterate(problem: Problem, state: State, count: int) -> tuple[Array, Array]:
@@ -138,30 +137,36 @@ def _iterate(problem: Problem, state: State, count: int) -> tuple[Array, Array]:
     )
 
 
-def _bellman_errors(data: Transitions, made: Kernel, weights: Array, discount: Array) -> Array:
+def _judge(
+    data: Transitions, test: Array, made: Kernel, weights: Array, discount: Array
+) -> tuple[Array, Array]:
+    """Each fit's Bellman error on the `test` rows, and its mean value over all of them."""
     rows, legal = (
         row_tools.featurize(row_tools.clean(data), made.features),
         row_tools.next_legal(data),
     )
-    taken = (weights @ rows.obs.T * jax.nn.one_hot(rows.action, data.num_actions).T).sum(axis=-2)
-    best = jnp.where(True if legal is None else legal.T, weights @ rows.next_obs.T, -jnp.inf).max(
-        axis=-2
-    )
+    q, next_q = weights @ rows.obs.T, weights @ rows.next_obs.T
+    taken = (q * jax.nn.one_hot(rows.action, data.num_actions).T).sum(axis=-2)
+    best = jnp.where(True if legal is None else legal.T, next_q, -jnp.inf).max(axis=-2)
     errors = rows.reward + discount * rows.continuing * best - taken
-    return jnp.sqrt(errors**2 @ rows.weight / rows.weight.sum())
+    error = jnp.sqrt(jnp.average(errors**2, axis=-1, weights=rows.weight * test))
+    return error, jnp.average(q.max(axis=-2), axis=-1, weights=rows.weight)
 
 
 def _shares(fits: _Fits) -> np.ndarray:
-    """Each ridge gets an equal part, which its fits share in inverse proportion to their errors.
+    """Each ridge gets a part, which its fits share in inverse proportion to their squared errors.
 
-    Larger ridges are biased on purpose, so errors are compared only at the same ridge. LSPI's fit
-    takes the place of FQI's where it has settled further and predicts better.
+    Larger ridges are biased on purpose, so errors are compared only at the same ridge. But a fit
+    counts for less the more of the value its caution has erased. LSPI's fit takes the place of
+    FQI's where it has settled further and predicts better.
     """
     error = np.where(np.isfinite(fits.error), fits.error.astype(float) + 1e-30, np.inf)
     polished = (fits.movement[..., 1] < fits.movement[..., 0]) & (error[..., 1] < error[..., 0])
-    merit = np.stack([~polished, polished], axis=-1) / error
-    shares = merit / np.maximum(merit.sum(axis=(0, 2), keepdims=True), 1e-300)
-    return shares / max(shares.sum(), 1)
+    merit = np.stack([~polished, polished], axis=-1) / error**2
+    value = np.fmax(fits.value[..., :1].astype(float), 1e-30)
+    kept = value / value.max(axis=1, keepdims=True)
+    shares = kept**2 * merit / np.maximum(merit.sum(axis=(0, 2), keepdims=True), 1e-300)
+    return shares / max(shares.sum(), 1e-300)
 
 
 def _best_by_rollouts(
