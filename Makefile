@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/uv pip install -q --python
 
 .PHONY: demo test bench reproduce notebooks
 
@@ -25,15 +26,16 @@ notebooks: $(VENV)/dev
 
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-compile -e .
+	$(BIN)/python -m pip install -q uv
+	$(INSTALL) $(VENV) -e .
 	touch $@
 
 $(VENV)/dev: $(VENV)/core
-	$(BIN)/python -m pip install -q --no-compile -e '.[dev]'
+	$(INSTALL) $(VENV) -e '.[dev]'
 	touch $@
 
 # gymnax pins JAX and Gymnasium, so it gets an environment of its own.
-$(VENV)-gymnax/ready: pyproject.toml
-	$(PYTHON) -m venv $(VENV)-gymnax
-	$(VENV)-gymnax/bin/python -m pip install -q --no-compile -e '.[gymnax]' pytest
+$(VENV)-gymnax/ready: $(VENV)/core
+	$(PYTHON) -m venv --without-pip $(VENV)-gymnax
+	$(INSTALL) $(VENV)-gymnax -e '.[gymnax]' pytest
 	touch $@

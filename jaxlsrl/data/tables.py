@@ -70,12 +70,10 @@ def from_table(
         raise ValueError("Pass terminal for true endings, or done for endings of either kind.")
     table = Table(table)
     taken, paid = columns.labels(table.column(action)), columns.numbers(table.column(reward))
-    if not len(taken.values):
-        raise ValueError("There are no rows in the table.")
+    if taken.missing.all():
+        raise ValueError(f"There are no rows with an action in column {taken.name!r}.")
     here = _observations(table, obs)
     blank = here.missing & taken.missing & paid.missing
-    if blank.all():
-        raise ValueError("There are no rows in the table.")
     clock = None if time is None else columns.times(table.column(time))
     names = None if episode is None else columns.labels(table.column(episode))
     sequence = pairing.in_order(np.flatnonzero(~blank), names, clock)
@@ -109,9 +107,9 @@ def from_table(
             return values[keep], values[source[keep]]
         later.require(row[keep & ~final])
         both = np.concatenate([values, _like(later, now)[row]])
-        return both[: len(row)][keep], both[
-            (np.arange(len(row)) + len(row) * ~later.missing[row])[keep]
-        ]
+        # The second half holds the next values; where one is missing, the row's own stands in.
+        source = np.arange(len(row)) + len(row) * ~later.missing[row]
+        return both[: len(row)][keep], both[source[keep]]
 
     fields: dict[str, Any] = {"reward": paid.values[row[keep]], "terminal": final[keep]}
     fields["obs"], fields["next_obs"] = pair(here, ahead)

@@ -49,7 +49,7 @@ class Stream:
             return _absorb(self, data, forgetting)[0]
         for chunk in _chunks(data):
             self, valid = _absorb(self, chunk, as_float(forgetting))
-            if not valid:
+            if is_concrete(valid) and not valid:
                 row_tools.raise_cause(data, self.moments.features)
             forgetting = 1.0
         return self

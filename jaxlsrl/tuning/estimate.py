@@ -115,9 +115,9 @@ def _is_table(features: FeatureMap | None, data: Transitions) -> bool:
 
 def _sparse_if_one_hot(features: FeatureMap, data: Transitions) -> FeatureMap:
     """A user's own one-hot function gets the guarantees of a table."""
-    if isinstance(base.output_of(features, data.obs), Sparse) or not is_concrete(features, data):
-        return features
     rows = row_tools.clean(data)
+    if isinstance(base.output_of(features, data.obs), Sparse) or not is_concrete(features, rows):
+        return features
     for obs in (rows.obs[:1], rows.obs, rows.next_obs):
         if ((base.dense(features, obs) != 0).sum(axis=1) != 1).any():
             return features

@@ -47,9 +47,16 @@ def assert_matches_differences(method, numbers, rows=None, **options):
         np.testing.assert_allclose(slope, (up - down) / 2e-6, rtol=1e-5, atol=1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    "numbers", [{}, {"ridge": 0.3, "epsilon": 0.2}, {"ridge": 0.3, "temperature": 0.5}], ids=str
+    ("method", "numbers"),
+    [
+        ("sppi", {}),
+        ("sppi", {"ridge": 0.3, "temperature": 0.5}),
+        ("lam", {}),
+        ("lam", {"ridge": 0.3, "epsilon": 0.2}),
+        ("lspi", {"epsilon": 0.2, "temperature": 0.5}),
+    ],
+    ids=str,
 )
 def test_fixed_points(x64, method, numbers):
     assert_matches_differences(method, numbers, tolerance=1e-13, max_iterations=100)
