@@ -117,7 +117,6 @@ def untuned():
             100_000,
             100,
         ),
-        "Blackjack-v1": (
             lambda: gymnasium.make("Blackjack-v1", max_episode_steps=50),
             10_000,
             4000,

@@ -161,12 +161,13 @@ def _estimate(
     (value, misses), influence = jax.value_and_grad(evaluate, has_aux=True)(ones)
     below, above = _bootstrap(key, influence, level)
     if record is not None:
-        # Half the episodes learned the held-out value's policies, so it is also the less certain.
+        # The held-out value is of policies learned from half the episodes, so it errs low, and the
+        # truth lies between it and the value on the policy's own log.
         seen = record.checksum == checksum(data)
         honest = jnp.where(jnp.isclose(record.discount, discount), record.value, jnp.nan)
         optimism = jnp.where(seen & ~(honest > value), value - honest, 0)
         spread = jnp.where(seen, 2**0.5, 1)
-        value, below, above = value - optimism, spread * below, spread * above + optimism / 2
+        value, below, above = value - optimism, spread * below, spread * above + optimism
     worst, best = return_range(data, discount)
     uncovered = jnp.clip(misses, 0, 1)
     doubt = uncovered * (best - worst)
