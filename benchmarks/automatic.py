@@ -117,10 +117,6 @@ def untuned():
             100_000,
             100,
         ),
-            lambda: gymnasium.make("Blackjack-v1", max_episode_steps=50),
-            10_000,
-            4000,
-        ),
     }
     for name, (make, steps, episodes) in tasks.items():
         report(name, make, random_logs(make, 3, steps), episodes)
