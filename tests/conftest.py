@@ -1,15 +1,17 @@
+import gc
 import os
 
-# OpenBLAS's idle threads spin, which starves the other test process. Four simulated devices are
-# set up only in the subprocesses that need them.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The tests' time is nearly all tracing and compiling, and their problems are small. These settings
+# go through the environment so that subprocesses and notebooks share them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, starving the other worker
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax
 import pytest
 
-# The tests' time is nearly all compilation, and their problems are small.
-jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000, 50, 100)  # JAX's caches hold millions of objects, which are slow to scan
 
 
 @pytest.fixture

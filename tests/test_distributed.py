@@ -14,7 +14,6 @@ import jax
 if len(sys.argv) > 1:
     address, rank = sys.argv[1], int(sys.argv[2])
     jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
-jax.config.update("jax_disable_most_optimizations", True)
 import jaxlsrl as lsrl
 
 env = lsrl.envs.Pendulum()

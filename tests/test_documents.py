@@ -30,7 +30,6 @@ def test_notebook(path, tmp_path):
         "image/png" in x.get("data", {}) for cell in notebook.cells for x in cell.get("outputs", [])
     )
     settings = {
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute(

@@ -121,16 +121,18 @@ def test_the_gaussian_mdp_recovers_a_linear_gaussian_system_and_samples_it():
 
 
 def test_a_mixture_brings_sppi_close_to_lspi():
-    data = lsrl.Transitions(*pendulum_data(0, steps=9000), num_actions=3)
     features = lsrl.envs.Pendulum.features()
-    cells, halves = (
-        lsrl.partition(KEY, data, 64),
-        [rows_of(data, slice(i, None, 2)) for i in (0, 1)],
-    )
-    mixture = lsrl.merge(*(lsrl.summarize(half, features, partition=cells) for half in halves))
-    target = lsrl.lspi(data, features, discount=0.95).policy.q(data.obs)
-    plain, mixed = (
-        np.sqrt(np.mean((lsrl.sppi(moments, discount=0.95).policy.q(data.obs) - target) ** 2))
-        for moments in (lsrl.summarize(data, features), mixture)
-    )
+
+    def distances(seed):
+        data = lsrl.Transitions(*pendulum_data(seed, steps=9000), num_actions=3)
+        cells = lsrl.partition(KEY, data, 64)
+        halves = [rows_of(data, slice(i, None, 2)) for i in (0, 1)]
+        mixture = lsrl.merge(*(lsrl.summarize(half, features, partition=cells) for half in halves))
+        target = lsrl.lspi(data, features, discount=0.95).policy.q(data.obs)
+        return [
+            np.sqrt(np.mean((lsrl.sppi(moments, discount=0.95).policy.q(data.obs) - target) ** 2))
+            for moments in (lsrl.summarize(data, features), mixture)
+        ]
+
+    plain, mixed = np.median([distances(seed) for seed in range(15)], axis=0)
     assert mixed < plain / 5

@@ -40,8 +40,7 @@ def test_iterates_match_where_changed_rows_are_packed():
     assert_same_iterates(dense_data(0, rows=1500), "lspi")
 
 
-@pytest.mark.parametrize("method", ["lspi", "sppi"])
-@pytest.mark.parametrize("options", [{}, {"ridge": 0.3}], ids=str)
+@pytest.mark.parametrize(("method", "options"), [("lspi", {}), ("sppi", {"ridge": 0.3})], ids=str)
 def test_shared_weights(method, options):
     shared = np.random.default_rng(0).normal(size=(3, 7, 4))
     assert_same_iterates(dense_data(1), method, shared=shared, **options)

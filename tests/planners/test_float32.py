@@ -66,8 +66,9 @@ def test_units_change_no_action(method):
         np.testing.assert_array_equal(actions(units), actions(1.0))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_an_explicit_ridge_on_nearly_dependent_features(method):
+@pytest.mark.parametrize(("method", "bound"), [("lspi", 1e-3), ("lam", 0.1), ("sppi", 0.1)])
+def test_an_explicit_ridge_on_nearly_dependent_features(method, bound):
+    """The ridge does not reach LAM-API's second solve or SPPI's points; see docs/internals.md."""
     rows = pendulum_data(0, steps=300)
 
     def run():
@@ -79,4 +80,4 @@ def test_an_explicit_ridge_on_nearly_dependent_features(method):
 
     single = run()
     with jax.enable_x64(True):
-        assert relative_error(single, run()) < (0.1 if method == "sppi" else 1e-2)
+        assert relative_error(single, run()) < bound

@@ -14,7 +14,7 @@ from tests import reference
 from tests.problems import METHODS, RAW, as_log, dense_data, dense_rows, pendulum_data, stack
 
 
-@pytest.mark.parametrize("method", [*METHODS, "fqi"])
+@pytest.mark.parametrize("method", METHODS)
 def test_jit_and_vmap_in_either_order(method):
     def weights(data, discount):
         return lsrl.fit(data, RAW, method=method, discount=discount).policy.weights

@@ -42,9 +42,9 @@ def test_continuous_states_with_features_made_from_the_data():
     policy = lsrl.linear_policy(
         lsrl.features.precomputed(), [[-1, -1], [0, 0], [1, 1]], (2,)
     ).with_rule(epsilon=0.8)
-    estimate = lsrl.estimate_value(policy, data, discount=0.9)
+    estimate = jax.tree.map(float, lsrl.estimate_value(policy, data, discount=0.9))
     true, logged = (
-        lsrl.evaluate(KEY, env, p, episodes=2000, discount=0.9).returns.mean()
+        float(lsrl.evaluate(KEY, env, p, episodes=2000, discount=0.9).returns.mean())
         for p in (policy, None)
     )
     assert estimate.value == pytest.approx(true, abs=0.05) and estimate.logged == pytest.approx(
