@@ -158,11 +158,10 @@ def _shares(fits: _Fits) -> np.ndarray:
 
     Larger ridges are biased on purpose, so errors are compared only at the same ridge. But a fit
     counts for less the more of the value its caution has erased. LSPI's fit takes the place of
-    FQI's where it has settled as far and predicts better.
+    FQI's where it has settled further and predicts better.
     """
     error = np.where(np.isfinite(fits.error), fits.error.astype(float) + 1e-30, np.inf)
-    settled = fits.movement[..., 1] < np.maximum(fits.movement[..., 0], 1e-4)  # less is rounding
-    polished = settled & (error[..., 1] < error[..., 0])
+    polished = (fits.movement[..., 1] < fits.movement[..., 0]) & (error[..., 1] < error[..., 0])
     merit = np.stack([~polished, polished], axis=-1) / error**2
     value = np.fmax(fits.value[..., :1].astype(float), 1e-30)
     kept = value / value.max(axis=1, keepdims=True)
