@@ -163,7 +163,8 @@ def _number(cell: Any) -> Any:
     text = cell.strip().replace("−", "-")
     if text.lower() in _NO_NUMBER:
         return None
-    if text[0] in "[(":  # a list as JSON, Python or NumPy prints it
+    # A list as JSON, Python or NumPy prints it; "(1)" is no tuple, but an accountant's −1.
+    if text[0] == "[" or (text[0] == "(" and ", " in text):
         spaced = text if "," in text else re.sub(r"(?<=[\d.\]])\s+(?=[-\d\[])", ",", text)
         quoted = re.sub(r"[^\s,()\[\]\"']+", lambda item: f'"{item[0]}"', spaced)
         return _number(json.loads(f"[{quoted[1:-1]}]"))

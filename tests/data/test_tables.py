@@ -173,6 +173,7 @@ def test_masks_weights_and_listed_actions():
         (CSV.replace("5,left,-1", "5,,"), "'act' has no value in row 4"),
         (CSV.replace("5,left,-1", "5,left,"), "'reward' has no value in row 4"),
         (CSV.replace("5,left", "5,Left"), "Spell them alike"),
+        (CSV.replace("-1", "(1)").replace("right,2.5", "right,(2.5)"), "which is no number"),
         (CSV.replace("true", "maybe"), "neither true nor false"),
         (CSV.replace("3,1,", "3,0,"), "Drop duplicates"),
         (CSV.replace("3,,,", "3,,9,"), "has no action"),
