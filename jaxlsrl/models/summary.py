@@ -46,7 +46,27 @@ def unchecked_summary(
     data: Transitions, features: FeatureMap, partition: Partition | None
 ) -> Moments:
     """`summarize`, with NaN in place of errors."""
-    return moments_of(data, features, feature_source(data, features), partition)
+    source = _feature_source(data, features)
+    basis = _find_basis(source, data.weight, None)
+    read = Partial(_read_whitened, source.read, basis.whitener)
+    return _moments(data, features, basis, Source(source.arrays, read), partition)
+
+
+def summary_and_rows(
+    data: Transitions, features: FeatureMap, ridge: Array | None = None, *, keep_next: bool = True
+) -> tuple[Moments, Rows]:
+    """The moments, in a basis that suits the `ridge`, and every row with x and y for observations.
+
+    This is for use inside compiled code. Without `keep_next`, y is used tile by tile, not stored.
+    """
+    source = _feature_source(data, features)
+    basis = _find_basis(source, data.weight, ridge)
+    read = Partial(_read_whitened, source.read, basis.whitener)
+    rows = tiles.map_rows(read, source.arrays, len(basis.whitener))
+    stored = Source(rows, Partial(_unchanged))
+    if not keep_next:  # XLA drops the halves of `rows` and of `read` that go unused
+        stored = Source((source.arrays, rows.obs), Partial(_with_obs, read))
+    return _moments(data, features, basis, stored, None), rows
 
 
 class Source(NamedTuple):
@@ -56,7 +76,12 @@ class Source(NamedTuple):
     read: Callable[[Any], Rows]
 
 
-def feature_source(data: Transitions, features: FeatureMap) -> Source:
+class _Basis(NamedTuple):
+    whitener: Array
+    one_hot: Array
+
+
+def _feature_source(data: Transitions, features: FeatureMap) -> Source:
     """A small log's features are computed once; a large log's on every pass, to save memory."""
     read = Partial(_read, features, row_tools.filler(data))
     if len(data) * dense_size(data, features) > _STORED_FEATURES:
@@ -68,29 +93,37 @@ def _read(features: FeatureMap, stand_in: Array, data: Transitions) -> Rows:
     return row_tools.featurize(row_tools.clean(data, stand_in), features)
 
 
+def _read_whitened(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> Rows:
+    rows = read(tile)
+    x, y = (whitening.apply(whitener, phi) for phi in (rows.obs, rows.next_obs))
+    return rows._replace(obs=x, next_obs=y)
+
+
 def _unchanged(rows: Rows) -> Rows:
     return rows
 
 
-def moments_of(
+def _with_obs(read: Callable[[Any], Rows], tile: Any) -> Rows:
+    return read(tile[0])._replace(obs=tile[1])
+
+
+def _moments(
     data: Transitions,
     features: FeatureMap,
-    source: Source,
-    partition: Partition | None = None,
-    ridge: Array | None = None,
+    basis: _Basis,
+    whitened: Source,
+    partition: Partition | None,
 ) -> Moments:
-    """`summarize`, for use inside compiled code, in a basis that suits the `ridge` if given."""
     space, group, count = data.space, data.action, data.num_actions
-    whitener, one_hot = _find_whitener(*jax.lax.stop_gradient((source, data.weight, ridge)))
     if partition is not None:
-        _require_room(partition.size * count * (2 * len(whitener) + 2) ** 2)
+        _require_room(partition.size * count * (2 * len(basis.whitener) + 2) ** 2)
         group, count = partition.assign(data) * count + group, partition.size * count
-    factors = Partial(_factors, source.read, whitener)
-    sums = _symmetric(grouped_product(factors, source.arrays, group, count, data.weight > 0))
+    factors = Partial(_factors, whitened.read)
+    sums = _symmetric(grouped_product(factors, whitened.arrays, group, count, data.weight > 0))
     if partition is not None:
         sums = sums.reshape(partition.size, data.num_actions, *sums.shape[1:])
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
-    return Moments(sums, whitener, one_hot, features, space, partition)
+    return Moments(sums, *basis, features, space, partition)
 
 
 def _require_room(entries: int) -> None:
@@ -99,17 +132,6 @@ def _require_room(entries: int) -> None:
             f"This partition needs {entries:,} sums; the limit is {MAX_DENSE_UNKNOWNS**2:,}. Use "
             "fewer components or features."
         )
-
-
-def whitened_rows(source: Source, whitener: Array) -> Rows:
-    """Every row, with x for `obs`. XLA never computes y, for `next_obs`, if it goes unused."""
-    return tiles.map_rows(Partial(_whitened, source.read, whitener), source.arrays, len(whitener))
-
-
-def _whitened(read: Callable[[Any], Rows], whitener: Array, tile: Any) -> Rows:
-    rows = read(tile)
-    x, y = (whitening.apply(whitener, phi) for phi in (rows.obs, rows.next_obs))
-    return rows._replace(obs=x, next_obs=y)
 
 
 def dense_size(data: Transitions, features: FeatureMap) -> int:
@@ -125,7 +147,8 @@ def dense_size(data: Transitions, features: FeatureMap) -> int:
     return n
 
 
-def _find_whitener(source: Source, weight: Array, ridge: Array | None) -> tuple[Array, Array]:
+def _find_basis(source: Source, weight: Array, ridge: Array | None) -> _Basis:
+    source, weight, ridge = jax.lax.stop_gradient((source, weight, ridge))
     n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
     indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))
     sketch, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
@@ -134,7 +157,7 @@ def _find_whitener(source: Source, weight: Array, ridge: Array | None) -> tuple[
         dense_tiles == 0,
     )
     per_row = None if ridge is None else ridge / total
-    return whitening.whitener(sketch / jnp.sqrt(2 * total), one_hot, per_row), one_hot
+    return _Basis(whitening.whitener(sketch / jnp.sqrt(2 * total), one_hot, per_row), one_hot)
 
 
 def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Array, Array]:
@@ -157,14 +180,14 @@ def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Arra
 
 
 def _factors(
-    read: Callable[[Any], Rows], whitener: Array, tile: Any, counted: Array
+    read: Callable[[Any], Rows], tile: Any, counted: Array
 ) -> list[tuple[Array, Array]]:
     """The blocks of z zᵀ on and above its diagonal, with √weight on both sides."""
     rows = read(tile)
     counted &= rows.weight > 0
     root = jnp.where(counted, jnp.sqrt(jnp.where(counted, rows.weight, 1)), 0)
-    x = whitening.apply_in_blocks(whitener, root[:, None] * rows.obs)
-    y = whitening.apply_in_blocks(whitener, (root * rows.continuing)[:, None] * rows.next_obs)
+    x = whitening.blocks(root * rows.obs.T)
+    y = whitening.blocks(root * rows.continuing * rows.next_obs.T)
     x[0] = jnp.vstack([root, x[0]])
     x[-1] = jnp.vstack([x[-1], root * rows.reward])
     return list(itertools.combinations_with_replacement(x + y, 2))

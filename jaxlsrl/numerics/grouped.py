@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl.numerics import tiles
-from jaxlsrl.numerics.transforms import on_cpu
+from jaxlsrl.numerics.standalone import on_cpu
 
 # (a tile's rows, which of them to count) -> pairs (x, y) of shapes (p, T) and (q, T), with one
 # weighted, and 0 where not counted. Computing them tile by tile keeps wide factors out of main

@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxlsrl.numerics.standalone import Standalone
+
 
 @dataclasses.dataclass(frozen=True)
 class _Traced:
@@ -21,8 +23,8 @@ class _Traced:
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled(traced: _Traced) -> Any:
-    return jax.jit(lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves))
+def _compiled(traced: _Traced) -> Standalone:
+    return Standalone(lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves))
 
 
 def _signature(jaxpr: Any) -> Hashable:
@@ -60,6 +62,6 @@ class Program:
         return self._outputs.unflatten(self._run(self._constants, jax.tree.leaves(inputs)))
 
     def bytes_needed(self) -> int:
-        lowered = self._run.lower(self._constants, jax.tree.leaves(self._example))
+        lowered = self._run.jitted.lower(self._constants, jax.tree.leaves(self._example))
         usage = lowered.compile().memory_analysis()
         return usage.temp_size_in_bytes + usage.output_size_in_bytes

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from jaxlsrl.numerics.ordering import argsort_groups, true_first
 from jaxlsrl.numerics.precision import compensated_add
 from jaxlsrl.numerics.transforms import with_derivative
 from jaxlsrl.pytree import pytree, static
@@ -48,19 +48,8 @@ def in_place(wanted: Array, size: int) -> Tiling:
 
 def packed(wanted: Array, size: int) -> Tiling:
     """Tiles of the wanted rows alone."""
-    rows = len(wanted)
-    rank = running_count(wanted)
-    place = jnp.where(wanted, rank - 1, rows)
-    order = jnp.zeros(rows, jnp.int32).at[place].set(jnp.arange(rows, dtype=jnp.int32), mode="drop")
-    return _first_rows(order, rows, rank[-1], size)
-
-
-def running_count(flags: Array) -> Array:
-    """`cumsum` of booleans, by a triangular product within blocks, which is faster on a CPU."""
-    blocks = jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32).astype(jnp.float32)
-    within = (blocks @ np.triu(np.ones((32, 32), np.float32))).astype(jnp.int32)
-    before = jnp.cumsum(within[:, -1], dtype=jnp.int32) - within[:, -1]
-    return (within + before[:, None]).ravel()[: len(flags)]
+    order, count = true_first(wanted)
+    return _first_rows(order, len(wanted), count, size)
 
 
 def _first_rows(order: Array | None, rows: int, end: Array, size: int) -> Tiling:
@@ -71,33 +60,24 @@ def _first_rows(order: Array | None, rows: int, end: Array, size: int) -> Tiling
 
 def by_group(group: Array, num_groups: int, size: int) -> Tiling:
     """Tiles that each hold rows of one group. Rows of group `num_groups` are left out."""
-    order = _argsort(group, num_groups + 1)
-    members = jnp.zeros(num_groups, jnp.int32).at[group].add(1, mode="drop")
+    members = jnp.zeros(num_groups + 1, jnp.int32).at[group].add(1, mode="drop")
     tiles = -(-members // size)
     row_end, tile_end = jnp.cumsum(jnp.stack([members, tiles]), axis=1, dtype=jnp.int32)
+    order = argsort_groups(group, row_end - members)
     k = jnp.arange(len(group) // size + num_groups, dtype=jnp.int32)
-    owner = jnp.sum(k[:, None] >= tile_end[:-1], axis=1, dtype=jnp.int32)
+    owner = jnp.sum(k[:, None] >= tile_end[:-2], axis=1, dtype=jnp.int32)
     first = (row_end - members)[owner] + (k - (tile_end - tiles)[owner]) * size
-    return Tiling(order, first, row_end[owner], owner, tile_end[-1], size, num_groups)
+    return Tiling(order, first, row_end[owner], owner, tile_end[-2], size, num_groups)
 
 
-def _argsort(keys: Array, bound: int) -> Array:
-    rows = len(keys)
-    if rows * bound >= 2**31:
-        return jnp.argsort(keys).astype(jnp.int32)
-    # XLA sorts one integer array three times as fast as it sorts pairs.
-    packed = keys.astype(jnp.int32) * rows + jnp.arange(rows, dtype=jnp.int32)
-    return lax.rem(lax.sort(packed, is_stable=False), jnp.int32(rows))
-
-
-def _take(rows: Any, index: Array) -> Any:
+def take(rows: Any, index: Array) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x).at[index].get(mode="promise_in_bounds"), rows)
 
 
 def _zeros(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
     def first_tile() -> Any:
         index, filled = tiling.slots(jnp.array(0))
-        return function(_take(rows, index), filled)
+        return function(take(rows, index), filled)
 
     terms = jax.eval_shape(first_tile)
     return jax.tree.map(lambda x: jnp.zeros((tiling.num_groups, *x.shape), x.dtype), terms)
@@ -125,7 +105,7 @@ def _sum_filled_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
 
     def add_tile(k: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         index, filled = tiling.slots(k)
-        terms = function(_take(rows, index), filled)
+        terms = function(take(rows, index), filled)
         if long_sum:
             return _add_compensated(*carry, tiling.group[k], terms)
         return _add(carry[0], tiling.group[k], terms), None
@@ -143,7 +123,7 @@ def _sum_every_tile(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
     def add_tile(totals: Any, tile: tuple[Any, Array, Array]) -> tuple[Any, None]:
         return _add(totals, tile[2], jax.checkpoint(function, prevent_cse=False)(*tile[:2])), None
 
-    tiles = (_take(rows, index), filled, tiling.group)
+    tiles = (take(rows, index), filled, tiling.group)
     return lax.scan(add_tile, _zeros(function, rows, tiling), tiles)[0]
 
 

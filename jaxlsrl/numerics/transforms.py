@@ -9,6 +9,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from jaxlsrl.numerics.precision import full_precision
+from jaxlsrl.numerics.standalone import Standalone, on_cpu, untraced, vmap_over_cores
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -17,14 +18,11 @@ NARROW = 32  # rows up to this wide are too short to vectorise, so loops should 
 _WORTH_VECTORISING = 1024
 
 
-def on_cpu() -> bool:
-    """Chooses between strategies that give the same results, so a wrong guess only costs time."""
-    return jax.default_backend() == "cpu"
-
-
 def jit(function: F) -> F:
     """`jax.jit` in full precision. Structure travels in the static fields of pytree arguments."""
-    return cast(F, jax.jit(full_precision(function)))
+    precise = full_precision(function)
+    alone, nested = Standalone(precise), jax.jit(precise)
+    return cast(F, functools.wraps(function)(lambda *x: (alone if untraced() else nested)(*x)))
 
 
 def perturbed_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -68,8 +66,11 @@ def one_at_a_time(function: F) -> F:
 
 def compiled(function: F) -> F:
     """Compiles a differentiable function of pytrees, with `one_at_a_time` batching."""
-    wrapped = with_derivative(one_at_a_time(function), function)
-    return cast(F, jit(functools.wraps(function)(lambda *args: wrapped(*args))))
+    plain, looped = jit(function), jit(one_at_a_time(function))
+    batched = custom_vmap(looped)
+    batched.def_vmap(vmap_over_cores(looped))
+    traced = with_derivative(batched, plain)
+    return cast(F, functools.wraps(function)(lambda *x: (plain if untraced() else traced)(*x)))
 
 
 def materialize(arrays: T) -> T:

@@ -62,16 +62,19 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
 
 
 def apply(whitener: Array, vectors: Array) -> Array:
-    """`vectors @ whitener`."""
-    return jnp.vstack(apply_in_blocks(whitener, vectors)).T
+    """`vectors @ whitener`, skipping the zeros of a wide whitener."""
+    edges = _edges(len(whitener))
+    return jnp.hstack([vectors[:, :j] @ whitener[:j, i:j] for i, j in edges])
 
 
-def apply_in_blocks(whitener: Array, vectors: Array) -> list[Array]:
-    """`(vectors @ whitener).T` in blocks of rows, which skip the zeros of a wide whitener."""
-    n = len(whitener)
+def blocks(columns: Array) -> list[Array]:
+    """An (n, T) array in a few blocks of rows, so that a symmetric product can skip some pairs."""
+    return [columns[i:j] for i, j in _edges(len(columns))]
+
+
+def _edges(n: int) -> list[tuple[int, int]]:
     count = min(max(n // _BLOCK, 1), 4)
-    edges = [n * i // count for i in range(count + 1)]
-    return [whitener[:j, i:j].T @ vectors[:, :j].T for i, j in itertools.pairwise(edges)]
+    return list(itertools.pairwise(n * i // count for i in range(count + 1)))
 
 
 def invert(triangle: Array) -> Array:

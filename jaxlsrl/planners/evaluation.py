@@ -12,7 +12,7 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.ridge import regularized_gram
-from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
+from jaxlsrl.models.summary import summary_and_rows
 from jaxlsrl.numerics.linear import solve
 from jaxlsrl.numerics.transforms import compiled
 from jaxlsrl.planners import lspi
@@ -110,9 +110,8 @@ def _with_traces(
     data: Transitions, features: FeatureMap, settings: Settings, decay: Array
 ) -> tuple[Array, Array]:
     """Solves Σ z (x − γ y)ᵀ θ = Σ z r, where z is the trace of weight · x."""
-    source = feature_source(data, features)
-    moments = moments_of(data, features, source, ridge=settings.ridge)
-    rows, settings = whitened_rows(source, moments.whitener), settings.cast(moments.sums.dtype)
+    moments, rows = summary_and_rows(data, features, settings.ridge)
+    settings = settings.cast(moments.sums.dtype)
     discount, terms = settings.solvable_discount, rows.weight[:, None] * rows.obs
     kept = jnp.where(row_tools.continues_previous(data), discount * decay, 0).astype(terms.dtype)
 

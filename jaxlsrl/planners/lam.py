@@ -14,7 +14,7 @@ from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
+from jaxlsrl.models.summary import summary_and_rows
 from jaxlsrl.models.support import Support, as_support
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
 from jaxlsrl.numerics.transforms import compiled, jit
@@ -124,9 +124,7 @@ def _lam_api(moments: Moments, support: Support, settings: Settings, reward_ridg
 def _fit_rows(
     data: Transitions, features: FeatureMap, settings: Settings, reward_ridge: Any
 ) -> Solution:
-    source = feature_source(data, features)
-    moments = moments_of(data, features, source)
-    rows = whitened_rows(source, moments.whitener)
+    moments, rows = summary_and_rows(data, features, keep_next=False)
     states = Support(rows.obs, rows.weight, data.legal)
     gram = moments.mean("x", "x").sum(axis=0)
     return driver.plan(_problem(moments, states, gram, settings, reward_ridge), state_values=True)

@@ -10,7 +10,7 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.models.summary import feature_source, moments_of, whitened_rows
+from jaxlsrl.models.summary import summary_and_rows
 from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import driver, sparse
 from jaxlsrl.planners.action_values import ActionValues, regression
@@ -81,11 +81,9 @@ def build(
     """The problem whose points are the logged rows, or `by_state` in a large table, its states."""
     if shared is None and sparse.suits(data, features):
         return sparse.build(data, features, settings, by_state)
-    source = feature_source(data, features)
-    moments = moments_of(data, features, source, ridge=settings.ridge if shared is None else None)
+    moments, rows = summary_and_rows(data, features, settings.ridge if shared is None else None)
     settings = settings.cast(moments.sums.dtype)
     fitted = regression(moments, settings.ridge, shared)
-    rows = whitened_rows(source, moments.whitener)
     weight = jnp.where(rows.continuing, rows.weight, 0)
     allowed = allowed_actions(rows.next_obs, fitted.tried, row_tools.next_legal(data))
     points = row_points(rows.obs, rows.next_obs, weight, moments.counts.sum(), allowed, rows.action)

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl.numerics.grouped import grouped_product, outer_columns, sorting_pays
 from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.tiles import take
 from jaxlsrl.numerics.transforms import NARROW, materialize
 from jaxlsrl.pytree import pytree
 
@@ -73,14 +74,11 @@ class Points:
             return self._spread(choice.probabilities, self.wanted)
         n = self.ahead.shape[1]
         products = n * (n if self.left is None else self.left.shape[1])
-        sort = sorting_pays(self._num_sources * self.num_actions, products)
+        if sorting_pays(self._num_sources * self.num_actions, products):
+            return self._regrouped(choice.actions, before)
         if before is None:
-            if sort:
-                return self._grouped(choice.actions, self.wanted)
             return self._spread(self._indicator(choice.actions), self.wanted)
         changed = self.wanted & (choice.actions != before.actions)
-        if sort:
-            return self._moved(choice.actions, before, changed)
         shift = self._indicator(choice.actions) - self._indicator(before.actions)
         return before.sums + self._spread(shift, changed, few=True)
 
@@ -116,25 +114,28 @@ class Points:
         (sums,) = grouped_product(factors, rows, *groups, wanted, few)
         return self.scale * sums.reshape(-1, sums.shape[-1])
 
-    def _grouped(self, actions: Array, wanted: Array) -> Array:
-        """The tally of a deterministic policy, with each point multiplied only once."""
-        rows, count = (self.left, self.ahead, self.weight, None), self.num_actions
-        groups = (self._sources * count + actions, self._num_sources * count)
-        (sums,) = grouped_product(Partial(_factors), rows, *groups, wanted)
+    def _regrouped(self, actions: Array, before: Tally | None) -> Array:
+        """The tally of a deterministic policy, with each point sorted into one block.
+
+        Changed points enter their new block and leave their old one, unless it is less work for
+        every point to enter afresh. Entry i enters point i, and entry P + i takes it out.
+        """
+        count, wanted, kept = self.num_actions, self.wanted, 0
+        sources = self._sources * count
+        group = sources + actions
+        if before is not None:
+            changed = wanted & (actions != before.actions)
+            afresh = 2 * changed.sum() >= wanted.sum()
+            wanted = jnp.concatenate([jnp.where(afresh, wanted, changed), changed & ~afresh])
+            group = jnp.concatenate([group, sources + before.actions])
+            kept = jnp.where(afresh, 0, before.sums)
+        rows: Any = (self.left, self.ahead, self.weight, None)
+        factors = Partial(_factors)
+        if before is not None:
+            factors, rows = Partial(_signed_factors, rows), jnp.arange(len(group), dtype=jnp.int32)
+        (sums,) = grouped_product(factors, rows, group, self._num_sources * count, wanted)
         blocks = sums.reshape(self._num_sources, count, *sums.shape[1:])
-        return self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
-
-    def _moved(self, actions: Array, before: Tally, changed: Array) -> Array:
-        """Moves changed points to their new groups, unless starting over is less work."""
-        afresh = 2 * changed.sum() >= self.wanted.sum()
-        moving = jnp.where(afresh, self.wanted, changed)
-
-        def move(leaving: Array, sums: Array) -> Array:
-            part = self._grouped(jnp.where(leaving, before.actions, actions), moving)
-            return sums + jnp.where(leaving, -part, part)
-
-        passes = jnp.where(afresh, 1, 2 * changed.any())
-        return lax.fori_loop(0, passes, move, jnp.where(afresh, 0, before.sums))
+        return kept + self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
 
 
 def row_points(
@@ -156,6 +157,12 @@ def _factors(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
     if shares is not None:
         ahead = (shares[:, :, None] * ahead[:, None]).reshape(len(ahead), -1)
     return [(left.T, ahead.T)]
+
+
+def _signed_factors(rows: Any, entries: Array, counted: Array) -> list[tuple[Array, Array]]:
+    size = len(rows[1])
+    left, ahead, weight, _ = take(rows, jnp.where(entries < size, entries, entries - size))
+    return _factors((left, ahead, jnp.where(entries < size, weight, -weight), None), counted)
 
 
 def _factors_by_column(rows: Any, counted: Array) -> list[tuple[Array, Array]]:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,7 +13,7 @@ from jax import Array
 
 from jaxlsrl.checks import require_count
 from jaxlsrl.numerics.programs import Program
-from jaxlsrl.numerics.transforms import on_cpu
+from jaxlsrl.numerics.standalone import cores_per_device, on_cpu
 from jaxlsrl.progress import progress_bar
 
 _CPU_CHUNK = 128  # larger batches only fall out of cache
@@ -101,9 +100,7 @@ def _run(
     """The outputs for all the inputs, of which this host computes its share."""
     total, hosts = len(inputs["seed"]), jax.process_count()
     share = math.ceil(total / hosts)
-    devices = jax.local_devices()
-    # One small program cannot keep a CPU's cores busy, so several run at once.
-    lanes = max((os.cpu_count() or 1) // len(devices), 1) if on_cpu() else 1
+    devices, lanes = jax.local_devices(), cores_per_device()
 
     def rows(start: int, size: int, device: Any) -> Any:
         """The last trial is repeated to fill a chunk, so that all share one compilation."""
