@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.numerics.transforms import NARROW, materialize
+from jaxlsrl.numerics.transforms import NARROW, isolated
 from jaxlsrl.pytree import as_pytree, pytree, static
 
 
@@ -68,9 +68,7 @@ def dense(features: FeatureMap, obs: Array) -> Array:
     features, obs = as_feature_map(features), jnp.asarray(obs)
     like = output_of(features, obs)
     if not isinstance(like, Sparse) and like.size <= NARROW:
-        columns = materialize(jnp.moveaxis(obs, 0, -1))
-        by_column: Any = jax.vmap(_call, (None, -1), -1)(features, columns)
-        return materialize(by_column).T
+        return isolated(lambda obs, features: evaluate(features, obs), obs, features)
     output = evaluate(features, obs)
     if not isinstance(output, Sparse):
         return output

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -19,10 +20,10 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import tiles, whitening
-from jaxlsrl.numerics.grouped import grouped_product
+from jaxlsrl.numerics.grouped import Factors, grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
 from jaxlsrl.numerics.precision import positive_or_one
-from jaxlsrl.numerics.transforms import compiled
+from jaxlsrl.numerics.transforms import NARROW, compiled
 
 _STORED_FEATURES = 2**19
 
@@ -48,8 +49,8 @@ def unchecked_summary(
     """`summarize`, with NaN in place of errors."""
     source = _feature_source(data, features)
     basis = _find_basis(source, data.weight, None)
-    read = Partial(_read_whitened, source.read, basis.whitener)
-    return _moments(data, features, basis, Source(source.arrays, read), partition)
+    factors = Partial(_factors, source.read, basis.whitener, basis.whitener)
+    return _moments(data, features, basis, factors, source.arrays, partition)
 
 
 def summary_and_rows(
@@ -63,10 +64,12 @@ def summary_and_rows(
     basis = _find_basis(source, data.weight, ridge)
     read = Partial(_read_whitened, source.read, basis.whitener)
     rows = tiles.map_rows(read, source.arrays, len(basis.whitener))
-    stored = Source(rows, Partial(_unchanged))
-    if not keep_next:  # XLA drops the halves of `rows` and of `read` that go unused
-        stored = Source((source.arrays, rows.obs), Partial(_with_obs, read))
-    return _moments(data, features, basis, stored, None), rows
+    if keep_next:
+        factors, arrays = Partial(_factors, Partial(_unchanged), None, None), rows
+    else:  # XLA drops the halves of `rows` and of `source` that go unused
+        factors = Partial(_factors, Partial(_with_obs, source.read), None, basis.whitener)
+        arrays = (source.arrays, rows.obs)
+    return _moments(data, features, basis, factors, arrays, None), rows
 
 
 class Source(NamedTuple):
@@ -111,15 +114,15 @@ def _moments(
     data: Transitions,
     features: FeatureMap,
     basis: _Basis,
-    whitened: Source,
+    factors: Factors,
+    arrays: Any,
     partition: Partition | None,
 ) -> Moments:
     space, group, count = data.space, data.action, data.num_actions
     if partition is not None:
         _require_room(partition.size * count * (2 * len(basis.whitener) + 2) ** 2)
         group, count = partition.assign(data) * count + group, partition.size * count
-    factors = Partial(_factors, whitened.read)
-    sums = _symmetric(grouped_product(factors, whitened.arrays, group, count, data.weight > 0))
+    sums = _symmetric(grouped_product(factors, arrays, group, count, data.weight > 0))
     if partition is not None:
         sums = sums.reshape(partition.size, data.num_actions, *sums.shape[1:])
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
@@ -151,22 +154,20 @@ def _find_basis(source: Source, weight: Array, ridge: Array | None) -> _Basis:
     source, weight, ridge = jax.lax.stop_gradient((source, weight, ridge))
     n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
     indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))
-    sketch, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
-    total, one_hot = (
-        positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype)),
-        dense_tiles == 0,
-    )
+    sides, dense_tiles = tiles.sum_rows(Partial(_survey, source.read), indexed, real, n)
+    sketch, one_hot = jnp.vstack([whitening.sketch(side) for side in sides]), dense_tiles == 0
+    total = positive_or_one(jnp.where(real, weight, 0).sum().astype(sketch.dtype))
     per_row = None if ridge is None else ridge / total
     return _Basis(whitening.whitener(sketch / jnp.sqrt(2 * total), one_hot, per_row), one_hot)
 
 
-def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Array, Array]:
-    """A tile's sketch of φ(s) and φ(s'), and 1 if some of them are not one-hot."""
+def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[list[Array], Array]:
+    """A tile's φ(s) and φ(s') with random signs, and 1 if some of them are not one-hot."""
     rows, index = read(tile[0]), tile[1]
     phi, next_phi, weight = rows.obs, rows.next_obs, jnp.where(filled, rows.weight, 0)
-    sketches = [
-        whitening.sketch(phi, weight, 2 * index),
-        whitening.sketch(next_phi, weight * rows.continuing, 2 * index + 1),
+    sides = [
+        whitening.with_random_signs(phi, weight, 2 * index),
+        whitening.with_random_signs(next_phi, weight * rows.continuing, 2 * index + 1),
     ]
 
     def one_hot(*sides: Array) -> Array:
@@ -176,27 +177,35 @@ def _survey(read: Callable[[Any], Rows], tile: Any, filled: Array) -> tuple[Arra
 
     # Most features give themselves away in the first row.
     verdict = jax.lax.cond(one_hot(phi[:1]), one_hot, lambda *_: False, phi, next_phi)
-    return jnp.vstack(sketches), 1 - verdict.astype(phi.dtype)
+    return sides, 1 - verdict.astype(phi.dtype)
 
 
 def _factors(
-    read: Callable[[Any], Rows], tile: Any, counted: Array
+    read: Callable[[Any], Rows], for_x: Array | None, for_y: Array | None, tile: Any, counted: Array
 ) -> list[tuple[Array, Array]]:
-    """The blocks of z zᵀ on and above its diagonal, with √weight on both sides."""
+    """The blocks of z zᵀ on and above its diagonal, for z = √weight · [1, r, x, y].
+
+    `for_x` and `for_y` are the whitener, or None where `read` gives x or y already.
+    """
     rows = read(tile)
     counted &= rows.weight > 0
     root = jnp.where(counted, jnp.sqrt(jnp.where(counted, rows.weight, 1)), 0)
-    x = whitening.blocks(root * rows.obs.T)
-    y = whitening.blocks(root * rows.continuing * rows.next_obs.T)
-    x[0] = jnp.vstack([root, x[0]])
-    x[-1] = jnp.vstack([x[-1], root * rows.reward])
-    return list(itertools.combinations_with_replacement(x + y, 2))
+    blocks = [
+        jnp.stack([root, root * rows.reward]),
+        *whitening.in_blocks(root[:, None] * rows.obs, for_x),
+        *whitening.in_blocks((root * rows.continuing)[:, None] * rows.next_obs, for_y),
+    ]
+    if for_x is not None or rows.obs.shape[1] <= NARROW:  # joining would transpose wide stored rows
+        blocks[:2] = [jnp.vstack(blocks[:2])]
+    return list(itertools.combinations_with_replacement(blocks, 2))
 
 
 def _symmetric(upper: list[Array]) -> Array:
-    """The matrices whose blocks on and above the diagonal are `upper`, row by row."""
+    """The matrices whose blocks are `upper`, row by row, with r moved to its place after x."""
     count = math.isqrt(2 * len(upper))
     block = dict(zip(itertools.combinations_with_replacement(range(count), 2), upper, strict=True))
-    return jnp.block(
+    sums = jnp.block(
         [[block[i, j] if i <= j else block[j, i].mT for j in range(count)] for i in range(count)]
     )
+    order = np.insert(np.delete(np.arange(sums.shape[-1]), 1), sums.shape[-1] // 2, 1)
+    return sums[:, order[:, None], order]

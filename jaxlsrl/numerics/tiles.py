@@ -137,7 +137,8 @@ def sum_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
 
 
 def _tile_size(width: int) -> int:
-    return max(2**19 // width, 2048)
+    """About 2 MB, but never so few rows that a tile could not have full rank."""
+    return max(2**19 // width, 2048, 2 * width)
 
 
 def sum_rows(

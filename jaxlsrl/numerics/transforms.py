@@ -73,17 +73,20 @@ def compiled(function: F) -> F:
     return cast(F, functools.wraps(function)(lambda *x: (plain if untraced() else traced)(*x)))
 
 
-def materialize(arrays: T) -> T:
-    """The arrays, written to memory, so that XLA cannot fuse what made them into what uses them.
+def isolated(function: Callable[..., T], first: jax.Array, *others: Any) -> T:
+    """`function(first, *others)`, where XLA can fuse it with nothing before or after it.
 
     On a CPU, a gather, a selection or a transpose fused into a loop stops that loop from being
     vectorised. `optimization_barrier` is dropped before fusion, but a conditional is not.
     """
-    first = jax.tree.leaves(arrays)[0].ravel()
     if not on_cpu() or first.size <= _WORTH_VECTORISING:
-        return arrays
-    never = any_in_batch((first[0] > 0) & (first[0] < 0))
-    return jax.lax.cond(never, lambda x: jax.tree.map(jax.numpy.zeros_like, x), lambda x: x, arrays)
+        return function(first, *others)
+
+    def zeros(*args: Any) -> T:
+        return jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(function, *args))
+
+    corner = first[(0,) * first.ndim]
+    return jax.lax.cond(any_in_batch((corner > 0) & (corner < 0)), zeros, function, first, *others)
 
 
 @custom_vmap

@@ -18,19 +18,22 @@ _FLOOR = 1e-4
 _BLOCK = 128  # narrower blocks save operations, but multiply more slowly
 
 
-def sketch(vectors: Array, weight: Array, index: Array) -> Array:
-    """Adds rows with random factors into a few buckets, roughly keeping Σ weight · v vᵀ.
+def with_random_signs(vectors: Array, weight: Array, index: Array) -> Array:
+    """Rows times random factors, so that any sums of them roughly keep Σ weight · v vᵀ.
 
-    The factors follow `index`, so the sketches of disjoint rows can be added. Their sizes vary as
-    well as their signs, so that equal rows cannot cancel.
+    The factors follow `index`. Their sizes vary as well as their signs, so that equal rows cannot
+    cancel.
     """
-    rows, n = vectors.shape
-    buckets = min(4 * n + 61, rows)
     uniform = scramble(index).astype(vectors.dtype) / 2.0**32 - 0.5
-    factor = jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75))
-    zeros = jnp.zeros((buckets, n), vectors.dtype)
+    return (jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75)))[:, None] * vectors
+
+
+def sketch(signed: Array) -> Array:
+    """Adds rows from `with_random_signs` into about 4n buckets."""
+    rows, n = signed.shape
+    buckets = min(4 * n + 61, rows)
     bucket = lax.rem(jnp.arange(rows, dtype=jnp.int32), jnp.int32(buckets))
-    return zeros.at[bucket].add(factor[:, None] * vectors, mode="promise_in_bounds")
+    return jnp.zeros((buckets, n), signed.dtype).at[bucket].add(signed, mode="promise_in_bounds")
 
 
 def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None = None) -> Array:
@@ -62,19 +65,21 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
 
 
 def apply(whitener: Array, vectors: Array) -> Array:
-    """`vectors @ whitener`, skipping the zeros of a wide whitener."""
-    edges = _edges(len(whitener))
-    return jnp.hstack([vectors[:, :j] @ whitener[:j, i:j] for i, j in edges])
+    """`vectors @ whitener`."""
+    return jnp.vstack(in_blocks(vectors, whitener)).T
 
 
-def blocks(columns: Array) -> list[Array]:
-    """An (n, T) array in a few blocks of rows, so that a symmetric product can skip some pairs."""
-    return [columns[i:j] for i, j in _edges(len(columns))]
+def in_blocks(vectors: Array, whitener: Array | None) -> list[Array]:
+    """`(vectors @ whitener).T` in blocks of rows, which skip the zeros of a wide whitener.
 
-
-def _edges(n: int) -> list[tuple[int, int]]:
+    Without a whitener, the vectors are only split.
+    """
+    n = vectors.shape[1]
     count = min(max(n // _BLOCK, 1), 4)
-    return list(itertools.pairwise(n * i // count for i in range(count + 1)))
+    edges = itertools.pairwise(n * i // count for i in range(count + 1))
+    if whitener is None:
+        return [vectors[:, i:j].T for i, j in edges]
+    return [whitener[:j, i:j].T @ vectors[:, :j].T for i, j in edges]
 
 
 def invert(triangle: Array) -> Array:

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl.numerics.grouped import grouped_product, outer_columns, sorting_pays
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.tiles import take
-from jaxlsrl.numerics.transforms import NARROW, materialize
+from jaxlsrl.numerics.transforms import NARROW, isolated
 from jaxlsrl.pytree import pytree
 
 
@@ -55,7 +56,7 @@ class Points:
     def q(self, weights: Array) -> Array:
         if self.columns is None:
             return self.ahead @ weights.T
-        return materialize(weights @ self.columns).T
+        return isolated(lambda columns, w: w @ columns, self.columns, weights).T
 
     def credit(self, values: Array) -> Array:
         """Σ weight · value · left, as one vector."""
@@ -109,7 +110,7 @@ class Points:
             (self._sources, self._num_sources),
         )
         factors = Partial(
-            _factors if self.source is None or self.columns is None else _factors_by_column
+            _factors if self.columns is None else _factors_by_column
         )
         (sums,) = grouped_product(factors, rows, *groups, wanted, few)
         return self.scale * sums.reshape(-1, sums.shape[-1])
@@ -126,8 +127,9 @@ class Points:
         if before is not None:
             changed = wanted & (actions != before.actions)
             afresh = 2 * changed.sum() >= wanted.sum()
-            wanted = jnp.concatenate([jnp.where(afresh, wanted, changed), changed & ~afresh])
-            group = jnp.concatenate([group, sources + before.actions])
+            entering = np.array([[True], [False]])
+            wanted = jnp.where(afresh, wanted & entering, changed).ravel()
+            group = jnp.where(entering, group, sources + before.actions).ravel()
             kept = jnp.where(afresh, 0, before.sums)
         rows: Any = (self.left, self.ahead, self.weight, None)
         factors = Partial(_factors)
@@ -166,7 +168,13 @@ def _signed_factors(rows: Any, entries: Array, counted: Array) -> list[tuple[Arr
 
 
 def _factors_by_column(rows: Any, counted: Array) -> list[tuple[Array, Array]]:
-    """The same, for a narrow left factor that the kernel goes on to mask by action."""
-    ((left, ahead),) = _factors((*rows[:3], None), counted)
-    left, ahead, shares = materialize((left, ahead, rows[3].T))
-    return [(left, outer_columns(shares, ahead))]
+    """The same for narrow rows, transposed first so that the loops over them are long."""
+    left, ahead, weight, shares = rows
+    columns = jax.tree.map(jnp.transpose, (ahead, left, shares))
+    return [isolated(_column_pair, *columns, jnp.where(counted, weight, 0))]
+
+
+def _column_pair(
+    ahead: Array, left: Array | None, shares: Array, weight: Array
+) -> tuple[Array, Array]:
+    return weight * (ahead if left is None else left), outer_columns(shares, ahead)
