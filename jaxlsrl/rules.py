@@ -37,21 +37,18 @@ def greedy(q: Array, allowed: Array | bool = True) -> Array:
 
 def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
     """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
-    anywhere = tried.any(axis=1)
-    allowed = jnp.ones((len(base.values_of(phi)), len(tried)), bool) if legal is None else legal
+    values = base.values_of(phi)
+    legal = jnp.ones((len(values), len(tried)), bool) if legal is None else legal
 
-    def tried_here() -> Array:
-        values = base.values_of(phi)
+    def narrow(allowed: Array) -> Array:
         active = (values != 0).astype(values.dtype)
         used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
-        return base.dot(used, tried.astype(values.dtype)) > 0
+        for preferred in (tried.any(axis=1), base.dot(used, tried.astype(values.dtype)) > 0):
+            narrowed = allowed & preferred
+            allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
+        return allowed
 
-    varies = any_in_batch((tried != anywhere[:, None]).any())
-    here = jax.lax.cond(varies, tried_here, lambda: jnp.ones_like(allowed))
-    for preferred in (anywhere, here):
-        narrowed = allowed & preferred
-        allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
-    return allowed
+    return jax.lax.cond(any_in_batch(~tried.all()), narrow, lambda allowed: allowed, legal)
 
 
 @pytree

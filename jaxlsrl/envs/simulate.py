@@ -1,5 +1,7 @@
 """Running a policy in a JAX environment."""
 
+import functools
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ from jax import Array, lax
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.numerics.precision import as_floating, full_precision
-from jaxlsrl.numerics.transforms import any_in_batch, with_derivative
+from jaxlsrl.numerics.transforms import any_in_batch, on_every_core, with_derivative
 from jaxlsrl.policy import Policy, draw
 
 
@@ -59,7 +61,7 @@ def env_indices(policy: Any, actions: range) -> np.ndarray:
     return np.arange(count, dtype=np.int32)
 
 
-def advance(keys: Array, env: Environment, policy: Policy | None, state: Any) -> tuple[Any, Step]:
+def advance(keys: Any, env: Environment, policy: Policy | None, state: Any) -> tuple[Any, Step]:
     """One step, with one key for the policy and one for the environment."""
     obs, legal = env.observe(state), env.legal(state)
     if policy is not None:
@@ -122,8 +124,6 @@ class _Episode(NamedTuple):
     length: Array
 
 
-@partial(jax.jit, static_argnames=("episodes", "horizon"))
-@full_precision
 def score(
     key: Array,
     env: Environment,
@@ -135,23 +135,37 @@ def score(
     horizon: int,
 ) -> Evaluation:
     """Runs episodes side by side, and stops when all of them have ended."""
+    return _scorer(episodes, horizon)(key, env, policy, start, discount)
+
+
+@functools.lru_cache(maxsize=64)
+def _scorer(episodes: int, horizon: int) -> Callable[..., Evaluation]:
     stopping, fixed = (partial(_episode, horizon, early) for early in (True, False))
     run = jax.vmap(with_derivative(stopping, fixed), (0, None, None, None, None))
-    return run(jax.random.split(key, episodes), env, policy, start, discount)
+    return on_every_core(lambda key, *others: run(jax.random.split(key, episodes), *others))
+
+
+def _keys_at(key: Array, time: Array) -> list[Array]:
+    """Two keys for a step. Distinct keys give independent streams, so counting spares a hash."""
+    words = jax.random.key_data(key)
+    first = np.arange(len(words)) == 0
+    keys = [words ^ (first * (2 * time + i)).astype(words.dtype) for i in (1, 2)]
+    if key.dtype == words.dtype:  # from `jax.random.PRNGKey`
+        return keys
+    return [jax.random.wrap_key_data(x, impl=jax.random.key_impl(key)) for x in keys]
 
 
 def _episode(
     horizon: int, early: bool, key: Array, env: Environment, policy: Any, start: Any, discount: Any
 ) -> Evaluation:
     def turn(time: Array, episode: _Episode) -> _Episode:
-        keys = jnp.stack([jax.random.fold_in(key, 2 * time + i) for i in (1, 2)])
-        state, step = advance(keys, env, policy, episode.state)
+        state, step = advance(_keys_at(key, time), env, policy, episode.state)
         total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
         running = ~(step.terminal | env.truncated(state) | (step.action < 0))
         after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
         return select(episode.running, after, episode)
 
-    state = first_state(jax.random.fold_in(key, 0), env, start)
+    state = first_state(key, env, start)
     episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0))
     if early:
         _, episode = lax.while_loop(

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from jaxlsrl.numerics import tiles
 from jaxlsrl.numerics.standalone import on_cpu
+from jaxlsrl.numerics.transforms import with_derivative
 
 # (a tile's rows, which of them to count) -> pairs (x, y) of shapes (p, T) and (q, T), with one
 # weighted, and 0 where not counted. Computing them tile by tile keeps wide factors out of main
@@ -21,6 +22,13 @@ Factors = Callable[[Any, Array], Sequence[tuple[Array, Array]]]
 
 def outer_columns(x: Array, y: Array) -> Array:
     """Each column's outer product, flattened: (p, T) and (q, T) give (p·q, T)."""
+    if len(x) > 16:
+        return _broadcast_outer(x, y)
+    # Reverse mode would undo a broadcast with a sum over a leading axis, which is very slow.
+    return with_derivative(_broadcast_outer, lambda x, y: jnp.vstack([row * y for row in x]))(x, y)
+
+
+def _broadcast_outer(x: Array, y: Array) -> Array:
     return (x[:, None] * y).reshape(-1, y.shape[1])
 
 

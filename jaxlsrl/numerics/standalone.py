@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import threadpoolctl
 from jax import lax
+from jax.core import Tracer
 from jax.extend.core import get_opaque_trace_state, jaxprs_in_params
 
 # JAX 0.10's older code generator compiles a third faster, to equally fast programs.
@@ -36,6 +37,14 @@ def on_cpu() -> bool:
 def untraced() -> bool:
     """Whether no jit, vmap or grad is at work, even on other values than ours."""
     return get_opaque_trace_state() == _TOP_LEVEL
+
+
+def only_batched(args: Any) -> bool:
+    """Whether a `vmap` holds some of these arguments, and nothing else traces any of them."""
+    tracers = [x for x in jax.tree.leaves(args) if isinstance(x, Tracer)]
+    return bool(tracers) and all(
+        hasattr(x, "batch_dim") and not isinstance(x.val, Tracer) for x in tracers
+    )
 
 
 def cores_per_device() -> int:

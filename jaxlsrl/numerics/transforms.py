@@ -9,7 +9,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from jaxlsrl.numerics.precision import full_precision
-from jaxlsrl.numerics.standalone import Standalone, on_cpu, untraced, vmap_over_cores
+from jaxlsrl.numerics.standalone import Standalone, on_cpu, only_batched, untraced, vmap_over_cores
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -66,11 +66,26 @@ def one_at_a_time(function: F) -> F:
 
 def compiled(function: F) -> F:
     """Compiles a differentiable function of pytrees, with `one_at_a_time` batching."""
-    plain, looped = jit(function), jit(one_at_a_time(function))
-    batched = custom_vmap(looped)
-    batched.def_vmap(vmap_over_cores(looped))
-    traced = with_derivative(batched, plain)
-    return cast(F, functools.wraps(function)(lambda *x: (plain if untraced() else traced)(*x)))
+    return on_every_core(function, one_at_a_time(function))
+
+
+def on_every_core(function: F, mapped: Callable[..., Any] | None = None) -> F:
+    """Compiles a differentiable function of pytrees. A plain `vmap` gives each core a part.
+
+    `mapped` is an equal function to batch in its place.
+    """
+    plain = jit(function)
+    member = plain if mapped is None else jit(with_derivative(mapped, plain))
+    split = custom_vmap(member)
+    split.def_vmap(vmap_over_cores(member))
+
+    @functools.wraps(function)
+    def wrapped(*args: Any) -> Any:
+        if untraced():
+            return plain(*args)
+        return (with_derivative(split, plain) if only_batched(args) else member)(*args)
+
+    return cast(F, wrapped)
 
 
 def isolated(function: Callable[..., T], first: jax.Array, *others: Any) -> T:
