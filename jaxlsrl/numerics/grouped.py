@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl.numerics import tiles
+from jaxlsrl.numerics.precision import full_precision
 from jaxlsrl.numerics.standalone import on_cpu
 from jaxlsrl.numerics.transforms import with_derivative
 
@@ -70,13 +71,35 @@ def _tile_size(group_rows: float) -> int:
 
 
 def _products(factors: Factors, rows: Any, filled: Array) -> list[Array]:
-    return [x @ y.T for x, y in factors(rows, filled)]
+    return [_product(None, x, y) for x, y in factors(rows, filled)]
 
 
 def _masked_products(num_groups: int, factors: Factors, tile: Any, filled: Array) -> list[Array]:
     rows, group, wanted = tile
+    member = None if num_groups == 1 else group == jnp.arange(num_groups)[:, None]
     pairs = factors(rows, wanted & filled)
-    if num_groups == 1:
-        return [(x @ y.T)[None] for x, y in pairs]
-    member = group == jnp.arange(num_groups)[:, None]
-    return [(outer_columns(member, x) @ y.T).reshape(num_groups, -1, len(y)) for x, y in pairs]
+    return [_product(member, x, y).reshape(num_groups, len(x), len(y)) for x, y in pairs]
+
+
+def _product(member: Array | None, x: Array, y: Array) -> Array:
+    """x yᵀ, or given a (G, T) mask, one for each group."""
+    return _square(member, x) if x is y else _cross(member, x, y)
+
+
+def _cross(member: Array | None, x: Array, y: Array) -> Array:
+    if member is None:
+        return x @ y.T
+    return (outer_columns(member, x) @ y.T).reshape(-1, len(x), len(y))
+
+
+@jax.custom_jvp
+def _square(member: Array | None, x: Array) -> Array:
+    return _cross(member, x, x)
+
+
+@_square.defjvp
+@full_precision
+def _square_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The product rule's two terms are each other's transposes, so one product gives both."""
+    half = _cross(*primals, tangents[1])
+    return _square(*primals), half + half.mT

@@ -42,4 +42,6 @@ def true_first(flags: Array) -> tuple[Array, Array]:
         return _put(order, row, count), count + _get(flags, row)
 
     zero = jnp.int32(0)
-    return lax.fori_loop(zero, jnp.int32(len(flags)), place, (jnp.zeros(len(flags), jnp.int32), zero))
+    return lax.fori_loop(
+        zero, jnp.int32(len(flags)), place, (jnp.zeros(len(flags), jnp.int32), zero)
+    )

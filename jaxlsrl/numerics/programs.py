@@ -24,7 +24,9 @@ class _Traced:
 
 @functools.lru_cache(maxsize=32)
 def _compiled(traced: _Traced) -> Standalone:
-    return Standalone(lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves))
+    return Standalone(
+        lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+    )
 
 
 def _signature(jaxpr: Any) -> Hashable:

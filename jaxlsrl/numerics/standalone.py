@@ -77,9 +77,11 @@ class Standalone:
 
     def _wants_serial_lapack(self, args: Any) -> bool:
         leaves, structure = jax.tree.flatten(args)
-        return on_cpu() and _lapack_order(
-            self.jitted, structure, tuple(map(jax.typeof, leaves))
-        ) in _SERIAL_ORDERS
+        return (
+            on_cpu()
+            and _lapack_order(self.jitted, structure, tuple(map(jax.typeof, leaves)))
+            in _SERIAL_ORDERS
+        )
 
 
 @functools.lru_cache(maxsize=256)

@@ -175,4 +175,15 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
             0, count, fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
         )
 
-    return with_derivative(by_tile, lambda function, rows: function(rows))(function, rows)
+    def recomputing(function: Callable[[Any], Any], rows: Any) -> Any:
+        """For reverse mode, which would otherwise keep every intermediate of every row."""
+
+        def as_tiles(x: Array) -> Array:
+            padding = [(0, count * size - total)] + [(0, 0)] * (x.ndim - 1)
+            return jnp.pad(x, padding, mode="edge").reshape(count, size, *x.shape[1:])
+
+        apply = jax.checkpoint(lambda tile: function(tile), prevent_cse=False)
+        results = lax.map(apply, jax.tree.map(as_tiles, rows))
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], results)
+
+    return with_derivative(by_tile, recomputing)(function, rows)

@@ -109,9 +109,7 @@ class Points:
             (self.left, self.ahead, self.weight, shares),
             (self._sources, self._num_sources),
         )
-        factors = Partial(
-            _factors if self.columns is None else _factors_by_column
-        )
+        factors = Partial(_factors if self.columns is None else _factors_by_column)
         (sums,) = grouped_product(factors, rows, *groups, wanted, few)
         return self.scale * sums.reshape(-1, sums.shape[-1])
 
