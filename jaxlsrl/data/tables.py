@@ -86,50 +86,29 @@ def from_table(
         _flag(table, x, row, only_obs, len(blank))
         for x in (terminal if done is None else done, truncated)
     )
-    first, final = _endings(sequence, only_obs, ended, cut, time_limit, clock, done is not None)
+    first, final = pairing.endings(
+        sequence, only_obs, ended, cut, time_limit, clock, done is not None
+    )
     _require_last(taken, paid, sequence, only_obs, episode is not None)
-    successor = ~np.append(first[1:], True) & ~sequence.gap_after
     ahead = None if next_obs is None else _observations(table, next_obs)
-    lost = ~only_obs & ~final & (~successor if ahead is None else False)
-    if legal is not None and next_legal is None:
-        lost |= ~only_obs & ~final & ~successor
-    keep = ~only_obs & ~lost
-    if not keep.any():
-        raise ValueError(
-            "There are no rows with a next observation. Check `episode` and `next_obs`."
-        )
+    needs_successor = ahead is None or (legal is not None and next_legal is None)
+    pairs = pairing.pair_rows(sequence, only_obs, first, final, needs_successor)
+    kept = row[pairs.keep]
 
-    def pair(now: Column, later: Column | None) -> tuple[np.ndarray, np.ndarray]:
-        """A column's kept values, and those of the next states; a terminal may repeat its own."""
-        values, source = now.values[row], np.arange(len(row)) + successor
-        if later is None:
-            now.require(row[source[keep & ~final]])
-            return values[keep], values[source[keep]]
-        later.require(row[keep & ~final])
-        both = np.concatenate([values, _like(later, now)[row]])
-        # The second half holds the next values; where one is missing, the row's own stands in.
-        source = np.arange(len(row)) + len(row) * ~later.missing[row]
-        return both[: len(row)][keep], both[source[keep]]
-
-    fields: dict[str, Any] = {"reward": paid.values[row[keep]], "terminal": final[keep]}
-    fields["obs"], fields["next_obs"] = pair(here, ahead)
-    fields["action"], count, labels = index_actions(taken, row[keep], actions)
+    fields: dict[str, Any] = {"reward": paid.values[kept], "terminal": final[pairs.keep]}
+    fields["obs"], fields["next_obs"] = pairs.values(here, ahead)
+    fields["action"], count, labels = index_actions(taken, kept, actions)
     if legal is not None:
         later = None if next_legal is None else _masks(table, next_legal)
-        fields["legal"], fields["next_legal"] = pair(_masks(table, legal), later)
+        fields["legal"], fields["next_legal"] = pairs.values(_masks(table, legal), later)
     if weight is not None:
-        (weights := columns.numbers(table.column(weight))).require(row[keep])
-        fields["weight"] = weights.values[row[keep]]
+        (weights := columns.numbers(table.column(weight))).require(kept)
+        fields["weight"] = weights.values[kept]
     if next_obs is None or any(x is not None for x in (episode, truncated, time_limit, done)):
-        fields["episode"] = np.unique(np.cumsum(first)[keep], return_inverse=True)[1]
-        fields["start"] = first[keep]
-    dropped = {
-        "blank": np.flatnonzero(blank),
-        "only an observation": row[only_obs],
-        "no following row in its episode": row[lost & ~sequence.gap_after],
-        "the following time step is missing": row[lost & sequence.gap_after],
-    }
-    report = Report(row[keep], {why: np.sort(rows) for why, rows in dropped.items() if len(rows)})
+        fields["episode"] = np.unique(np.cumsum(first)[pairs.keep], return_inverse=True)[1]
+        fields["start"] = first[pairs.keep]
+    dropped = {"blank": np.flatnonzero(blank), **pairs.dropped}
+    report = Report(kept, {why: np.sort(rows) for why, rows in dropped.items() if len(rows)})
     return Transitions(**fields, num_actions=count, labels=labels, report=report)
 
 
@@ -158,18 +137,6 @@ def _finite(column: Column) -> Column:
     return column
 
 
-def _like(later: Column, now: Column) -> np.ndarray:
-    """The values of `later`, in a form that can share an array with those of `now`."""
-    if later.missing.all():
-        return now.values
-    if later.values.shape != now.values.shape:
-        raise ValueError(f"{later.name!r} and {now.name!r} hold observations of different sizes.")
-    kinds = {later.values.dtype.kind, now.values.dtype.kind}
-    if kinds == {"i", "u"}:  # NumPy would join these as floats
-        return later.values.astype(now.values.dtype)
-    return later.values
-
-
 def _masks(table: Table, names: Any) -> Column:
     if isinstance(names, str):
         return columns.numbers(table.column(names))
@@ -189,37 +156,6 @@ def _flag(
     column = columns.flags(table.column(source))
     column.require(row[~only_obs])
     return column.values[row]
-
-
-def _endings(
-    sequence: pairing.Sequence,
-    only_obs: np.ndarray,
-    ended: np.ndarray,
-    cut: np.ndarray,
-    time_limit: int | None,
-    clock: Column | None,
-    includes_cuts: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows begin an episode, and which are terminal."""
-    # A flag on a last observation describes the step that led to it.
-    arrives = np.append(only_obs[1:] & (sequence.episode[1:] == sequence.episode[:-1]), False)
-    ended, cut = ((x | arrives & pairing.following(x)) & ~only_obs for x in (ended, cut))
-    first = pairing.episode_starts(sequence, ended | cut, only_obs)
-    if time_limit is not None:
-        position = pairing.positions(first)
-        if clock is not None and sequence.gap_after.any():  # missing rows were steps too
-            time = clock.values[sequence.row]
-            position = time - time[np.arange(len(first)) - position]
-        cut = cut | ((position + 1) % time_limit == 0) & ~only_obs
-        first = pairing.episode_starts(sequence, ended | cut, only_obs)
-    if includes_cuts:
-        return first, ended & ~cut
-    if cut.any() and ended[cut].all():
-        raise ValueError(
-            "Every truncated row is also marked terminal, so that flag seems to include time "
-            "limits. If it does, pass it as `done`; if not, no row needs `truncated`."
-        )
-    return first, ended
 
 
 def _require_last(

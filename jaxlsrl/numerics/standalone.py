@@ -134,7 +134,7 @@ _serial_lapack = _SerialLapack()
 
 
 def vmap_over_cores(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A `custom_vmap` rule for `function`. Outside other traces, each core takes part of the batch."""
+    """A `custom_vmap` rule for `function`. Outside other traces, the cores share the batch."""
 
     @functools.lru_cache(maxsize=32)
     def part(length: int, structure: Any, batched: tuple[bool, ...]) -> Standalone:

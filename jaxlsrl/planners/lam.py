@@ -52,8 +52,7 @@ def lam_api(
     λ₁, and `reward_ridge` its λ₂, by default the same. See `Options` for the other keywords.
     """
     states, settings = as_support(support, moments.space), make_settings(discount, **options)
-    require_in_range(reward_ridge=reward_ridge)
-    solution = _lam_api(moments, states, settings, as_float(reward_ridge))
+    solution = _lam_api(moments, states, settings, _checked(reward_ridge))
     return driver.checked(solution, settings, lambda: _raise_cause(moments, states))
 
 
@@ -67,8 +66,7 @@ def fit_rows(
 ) -> Solution:
     """`lam_api` with the logged rows for its support, which saves passes over them."""
     features, settings = as_feature_map(features), make_settings(discount, **options)
-    require_in_range(reward_ridge=reward_ridge)
-    solution = _fit_rows(data, features, settings, as_float(reward_ridge))
+    solution = _fit_rows(data, features, settings, _checked(reward_ridge))
     return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 
 
@@ -82,8 +80,13 @@ def init(
 ) -> tuple[Problem, State]:
     """The arguments of the first `step`."""
     states, settings = as_support(support, moments.space), make_settings(discount, **options)
-    problem = jit(_build)(moments, states, settings, reward_ridge)
+    problem = jit(_build)(moments, states, settings, _checked(reward_ridge))
     return problem, first_state(problem)
+
+
+def _checked(reward_ridge: Any) -> Any:
+    require_in_range(reward_ridge=reward_ridge)
+    return as_float(reward_ridge)
 
 
 @pytree

@@ -12,6 +12,7 @@ from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap, Sparse
 from jaxlsrl.features.discrete import StateTable, Tabular
 from jaxlsrl.numerics.krylov import solve_iteratively
+from jaxlsrl.numerics.ordering import true_first
 from jaxlsrl.planners.points import Choice, Tally
 from jaxlsrl.planners.problem import Equations, Problem, System
 from jaxlsrl.planners.settings import Settings
@@ -170,15 +171,11 @@ def _edges(equations: SparseValues, next_psi: Sparse) -> tuple[Array, Array, Arr
     target = jnp.broadcast_to(rows.psi.indices, share.shape).ravel()
     source, share = next_psi.indices.ravel(), share.ravel()
     taken = jnp.zeros(next_psi.size, bool).at[source].max(share != 0)
-    feeds_back = taken[target] & (share != 0)
+    order, count = true_first(taken[target] & (share != 0))
     chunk = min(_CHUNK, len(share))
-    capacity = -(-len(share) // chunk) * chunk
-    place = jnp.where(feeds_back, jnp.cumsum(feeds_back) - 1, capacity)
-
-    def packed(x: Array) -> Array:
-        return jnp.zeros(capacity, x.dtype).at[place].set(x, mode="drop").reshape(-1, chunk)
-
-    return packed(target), packed(source), packed(share), -(-feeds_back.sum() // chunk)
+    order = jnp.pad(order, (0, -len(order) % chunk)).reshape(-1, chunk)
+    filled = jnp.arange(order.size).reshape(order.shape) < count
+    return target[order], source[order], jnp.where(filled, share[order], 0), -(-count // chunk)
 
 
 def _sweeps(
