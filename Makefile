@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/uv pip install -q --python
+unexport PYTHONDONTWRITEBYTECODE  # without bytecode, each process spends seconds importing JAX
 
 .PHONY: demo test bench reproduce notebooks
 

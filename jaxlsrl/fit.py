@@ -4,12 +4,10 @@ from typing import Any
 
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.models.summary import summarize
-from jaxlsrl.planners import lam
+from jaxlsrl.planners import lam, sppi
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.solution import Solution
-from jaxlsrl.planners.sppi import sppi
 from jaxlsrl.tuning.auto import fit_automatically
 
 
@@ -40,7 +38,7 @@ def fit(
         return fit_automatically(data, discount=discount, **options)
     match method:
         case "sppi":
-            return sppi(summarize(data, features), discount=discount, **options)
+            return sppi.fit_rows(data, features, discount=discount, **options)
         case "lam":
             return lam.fit_rows(data, features, discount=discount, **options)
         case "lspi" | None:

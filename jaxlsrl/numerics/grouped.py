@@ -101,5 +101,5 @@ def _square(member: Array | None, x: Array) -> Array:
 @full_precision
 def _square_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The product rule's two terms are each other's transposes, so one product gives both."""
-    half = _cross(*primals, tangents[1])
+    half = _cross(primals[0], primals[1], tangents[1])
     return _square(*primals), half + half.mT

@@ -64,6 +64,5 @@ class Program:
         return self._outputs.unflatten(self._run(self._constants, jax.tree.leaves(inputs)))
 
     def bytes_needed(self) -> int:
-        lowered = self._run.jitted.lower(self._constants, jax.tree.leaves(self._example))
-        usage = lowered.compile().memory_analysis()
+        usage = self._run.compile(self._constants, jax.tree.leaves(self._example)).memory_analysis()
         return usage.temp_size_in_bytes + usage.output_size_in_bytes

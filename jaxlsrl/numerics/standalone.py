@@ -5,25 +5,23 @@ Inside a user's `jit` the program is theirs, and none of this applies. Results d
 
 import contextlib
 import functools
-import importlib
+import math
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import threadpoolctl
 from jax import lax
 from jax.core import Tracer
 from jax.extend.core import get_opaque_trace_state, jaxprs_in_params
 
-# JAX 0.10's older code generator compiles a third faster, to equally fast programs.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+from jaxlsrl.numerics.blas import SERIAL_ORDERS, serial_blas
 
-# OpenBLAS starts no threads for smaller factorisations, and larger ones are worth its threads.
-_SERIAL_ORDERS = range(24, 1300)
+# JAX 0.10's older code generator compiles a third faster. Only its scatters run more slowly.
+_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_LONG_SCATTER = 20_000
 
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()
@@ -56,81 +54,52 @@ class Standalone:
     """`jax.jit(function)`, for calls outside any trace."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.jitted = jax.jit(function, compiler_options=_OPTIONS)
+        self._usual = jax.jit(function)
+        self._quick = jax.jit(function, compiler_options=_QUICK_COMPILE)
 
     def __call__(self, *args: Any) -> Any:
-        if not self._wants_serial_lapack(args):
-            return self.jitted(*args)
-        with _serial_lapack():
-            return jax.block_until_ready(self.jitted(*args))
+        jitted, serial = self._plan(args)
+        if not serial:
+            return jitted(*args)
+        with serial_blas():
+            return jax.block_until_ready(jitted(*args))
+
+    def compile(self, *args: Any) -> Any:
+        return self._plan(args)[0].lower(*args).compile()
 
     def side_by_side(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The results of calls with arguments of the same types, each made by its own thread."""
-        program = self.jitted.lower(*calls[0]).compile()  # once, and under this thread's settings
+        program = self.compile(*calls[0])  # once, and under this thread's JAX settings
+        limit = serial_blas if self._plan(calls[0])[1] else contextlib.nullcontext
+        with limit(), ThreadPoolExecutor(len(calls)) as pool:
+            return list(pool.map(lambda args: jax.block_until_ready(program(*args)), calls))
 
-        def run(args: tuple[Any, ...]) -> Any:
-            return jax.block_until_ready(program(*args))
-
-        serial = _serial_lapack if self._wants_serial_lapack(calls[0]) else contextlib.nullcontext
-        with serial(), ThreadPoolExecutor(len(calls)) as pool:
-            return list(pool.map(run, calls))
-
-    def _wants_serial_lapack(self, args: Any) -> bool:
+    def _plan(self, args: Any) -> tuple[Any, bool]:
+        """The compiler to use, and whether to hold BLAS to one thread."""
+        if not on_cpu():
+            return self._usual, False
         leaves, structure = jax.tree.flatten(args)
-        return (
-            on_cpu()
-            and _lapack_order(self.jitted, structure, tuple(map(jax.typeof, leaves)))
-            in _SERIAL_ORDERS
-        )
+        order, scatter = _extents(self._usual, structure, tuple(map(jax.typeof, leaves)))
+        return self._usual if scatter > _LONG_SCATTER else self._quick, order in SERIAL_ORDERS
 
 
 @functools.lru_cache(maxsize=256)
-def _lapack_order(jitted: Any, structure: Any, types: tuple[Any, ...]) -> int:
-    """The order of the largest matrix that the function factorises."""
-
-    def largest(jaxpr: Any) -> int:
-        steps = jaxpr.eqns
-        own = [x.invars[0].aval.shape[-1] for x in steps if x.primitive.name in _FACTORISATIONS]
-        inner = {id(x): x for step in steps for x in jaxprs_in_params(step.params)}
-        return max([*own, *map(largest, inner.values())], default=0)
-
+def _extents(jitted: Any, structure: Any, types: tuple[Any, ...]) -> tuple[int, int]:
+    """The order of a program's largest factorisation, and the rows of its longest scattered sum."""
     like = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types]
-    return largest(jitted.trace(*structure.unflatten(like)).jaxpr.jaxpr)
-
-
-_FACTORISATIONS = ("lu", "qr", "cholesky")
-
-
-class _SerialLapack:
-    """Holds BLAS to one thread while any of our calls runs, and then restores its setting.
-
-    After each threaded call, OpenBLAS's workers spin for 0.1 s on the cores that XLA needs.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._calls = threading.Lock(), 0
-
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        importlib.import_module("scipy.linalg")  # JAX's LAPACK, which it has perhaps not loaded yet
-        return threadpoolctl.ThreadpoolController().select(internal_api="openblas")
-
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if self._calls == 0:
-                self._limit = self._libraries.limit(limits=1)
-            self._calls += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._calls -= 1
-                if self._calls == 0:
-                    self._limit.restore_original_limits()
-
-
-_serial_lapack = _SerialLapack()
+    pending = [jitted.trace(*structure.unflatten(like)).jaxpr.jaxpr]
+    seen: set[int] = set()
+    order = scatter = 0
+    while pending:
+        for step in pending.pop().eqns:
+            if step.primitive.name in ("lu", "qr", "cholesky"):
+                order = max(order, step.invars[0].aval.shape[-1])
+            elif step.primitive.name == "scatter-add" and step.invars[0].aval.dtype.kind == "f":
+                scatter = max(scatter, math.prod(step.invars[1].aval.shape[:-1]))
+            inner = {id(x): x for x in jaxprs_in_params(step.params) if id(x) not in seen}
+            pending += inner.values()
+            seen.update(inner)
+    return order, scatter
 
 
 def vmap_over_cores(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -166,7 +135,7 @@ def _vmap(function: Callable[..., Any], structure: Any, batched: Any, leaves: An
     return jax.vmap(lambda flat: function(*structure.unflatten(flat)), (axes,))(list(leaves))
 
 
-@functools.partial(jax.jit, static_argnums=1, compiler_options=_OPTIONS)
+@functools.partial(jax.jit, static_argnums=1, compiler_options=_QUICK_COMPILE)
 def _joined(parts: list[Any], size: int) -> Any:
     """The last part was shifted back to fit, so it may begin with members of the one before."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlsrl.numerics.grouped import grouped_product, outer_columns, sorting_pays
+from jaxlsrl.numerics.grouped import Factors, grouped_product, outer_columns, sorting_pays
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.tiles import take
 from jaxlsrl.numerics.transforms import NARROW, isolated
@@ -119,23 +119,25 @@ class Points:
         Changed points enter their new block and leave their old one, unless it is less work for
         every point to enter afresh. Entry i enters point i, and entry P + i takes it out.
         """
-        count, wanted, kept = self.num_actions, self.wanted, 0
-        sources = self._sources * count
-        group = sources + actions
-        if before is not None:
-            changed = wanted & (actions != before.actions)
-            afresh = 2 * changed.sum() >= wanted.sum()
-            entering = np.array([[True], [False]])
-            wanted = jnp.where(afresh, wanted & entering, changed).ravel()
-            group = jnp.where(entering, group, sources + before.actions).ravel()
-            kept = jnp.where(afresh, 0, before.sums)
-        rows: Any = (self.left, self.ahead, self.weight, None)
-        factors = Partial(_factors)
-        if before is not None:
-            factors, rows = Partial(_signed_factors, rows), jnp.arange(len(group), dtype=jnp.int32)
-        (sums,) = grouped_product(factors, rows, group, self._num_sources * count, wanted)
-        blocks = sums.reshape(self._num_sources, count, *sums.shape[1:])
-        return kept + self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
+        count, rows = self.num_actions, (self.left, self.ahead, self.weight, None)
+        group = self._sources * count + actions
+
+        def product(factors: Factors, entries: Any, group: Array, wanted: Array) -> Array:
+            (sums,) = grouped_product(factors, entries, group, self._num_sources * count, wanted)
+            blocks = sums.reshape(self._num_sources, count, *sums.shape[1:])
+            return self.scale * blocks.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
+
+        if before is None:
+            return product(Partial(_factors), rows, group, self.wanted)
+        changed, entering = self.wanted & (actions != before.actions), np.array([[True], [False]])
+        afresh = 2 * changed.sum() >= self.wanted.sum()
+        moves = product(
+            Partial(_signed_factors, rows),
+            jnp.arange(2 * len(group), dtype=jnp.int32),
+            jnp.where(entering, group, self._sources * count + before.actions).ravel(),
+            jnp.where(afresh, self.wanted & entering, changed).ravel(),
+        )
+        return jnp.where(afresh, 0, before.sums) + moves
 
 
 def row_points(

@@ -10,9 +10,13 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxlsrl.checks import as_float, is_concrete
+from jaxlsrl.data import rows as row_tools
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.gaussian import joint_gaussian, project
 from jaxlsrl.models.moments import Moments, basis_change, rebase
 from jaxlsrl.models.ridge import ridge_whitener
+from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, SigmaPoints, sigma_points
 from jaxlsrl.numerics.transforms import compiled, jit
@@ -52,6 +56,23 @@ def sppi(
     settings = make_settings(discount, **options)
     solution = _sppi(moments, settings, _sigma_rule(moments, points, kappa, shared), shared)
     return driver.checked(solution, settings, lambda: driver.require_valid_moments(moments))
+
+
+def fit_rows(
+    data: Transitions,
+    features: FeatureMap,
+    *,
+    discount: Any,
+    kappa: Any = 0.0,
+    points: SigmaRule = sigma_points,
+    shared: Any = None,
+    **options: Unpack[Options],
+) -> Solution:
+    """`sppi` on the rows' summary, which is checked along with the result to save a wait."""
+    features, settings = as_feature_map(features), make_settings(discount, **options)
+    moments = unchecked_summary(data, features, None)
+    solution = _sppi(moments, settings, _sigma_rule(moments, points, kappa, shared), shared)
+    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 
 
 def init(
