@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,7 +88,8 @@ def sigma_points(
     """
     mean, covariance = as_floating(mean), as_floating(covariance)
     d = len(mean)
-    chex.assert_shape([mean, covariance], [(d,), (d, d)])
+    if mean.ndim != 1 or covariance.shape != (d, d):
+        raise ValueError(f"A mean of shape {mean.shape} has no covariance of {covariance.shape}.")
     spread = jnp.asarray(d + kappa, mean.dtype)
     offsets = jnp.sqrt(spread) * covariance_root(Gaussian(mean, covariance), blocks).T
     weights = jnp.where(jnp.arange(2 * d + 1) == 0, spread - d, 0.5) / spread

@@ -56,12 +56,12 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
     floor = jnp.where(diagonal | (size == 0), 1, _FLOOR).astype(size.dtype)
     stacked = jnp.vstack([jnp.where(diagonal, 0, factor / unit), jnp.diag(floor)])
     root = jnp.linalg.qr(stacked, mode="r")
-    exact = invert(root * jnp.sign(jnp.diag(root))[:, None]) / unit[:, None]
+    inverse, on_diagonal = invert(root) / unit[:, None], jnp.eye(len(unit), dtype=bool)
+    scale = jnp.where(on_diagonal, inverse, 0).sum(axis=0)
     # With powers of two on the diagonal, a leading constant and one-hot features sum exactly.
     # Any other repeated term rounds the same way each time, which biases a long float32 sum.
-    exponent = jnp.round(jnp.log2(jnp.diag(exact))).astype(jnp.int32)
-    powers = jnp.ldexp(jnp.ones_like(unit), exponent)
-    return jnp.where(jnp.eye(len(unit), dtype=bool), powers, exact * (powers / jnp.diag(exact)))
+    powers = lax.reduce_precision(jnp.abs(scale), jnp.finfo(scale.dtype).nexp, mantissa_bits=0)
+    return jnp.where(on_diagonal, powers, inverse * (powers / scale))
 
 
 def apply(whitener: Array, vectors: Array) -> Array:

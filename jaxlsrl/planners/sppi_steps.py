@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import chex
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,6 +20,8 @@ def policy_transform(
     π is greedy, ε-greedy or Boltzmann in the (A, n) `weights`. φ(s', a') is stacked, or with
     `shared` it is shared[a'] @ φ(s').
     """
+    import chex  # slow to import, and no planner needs it
+
     weights, rule = as_floating(weights), make_rule(epsilon, temperature)
     chex.assert_rank(weights, 2)
     actions, n = weights.shape
@@ -43,6 +44,8 @@ def lstd_solve(mean: Array, covariance: Array, *, discount: Any, ridge: Any = 0.
 
     A is a mean over rows, so a planner's `ridge=λ` is `ridge=λ / rows` here.
     """
+    import chex
+
     require_in_range(discount=discount, ridge=ridge)
     m = len(mean) // 2
     chex.assert_shape([mean, covariance], [(2 * m + 1,), (2 * m + 1, 2 * m + 1)])
