@@ -112,6 +112,11 @@ def untuned():
             20,
         ),
         "FrozenLake-v1": (partial(gymnasium.make, "FrozenLake-v1"), 10_000, 400),
+        "CliffWalking-v1": (
+            partial(gymnasium.make, "CliffWalking-v1", max_episode_steps=1000),
+            100_000,
+            20,
+        ),
         "Taxi": (
             partial(gymnasium.make, next(x for x in gymnasium.registry if x.startswith("Taxi"))),
             100_000,

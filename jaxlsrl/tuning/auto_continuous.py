@@ -17,7 +17,7 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import compose, rbf
 from jaxlsrl.numerics.precision import positive_or_one
-from jaxlsrl.numerics.transforms import jit
+from jaxlsrl.numerics.transforms import compiled, jit
 from jaxlsrl.planners import fqi, lspi
 from jaxlsrl.planners.problem import Problem, State, first_state, step
 from jaxlsrl.planners.settings import make_settings
@@ -29,7 +29,8 @@ from jaxlsrl.tuning.auto_features import CENTERS, Kernel, kernel
 from jaxlsrl.tuning.candidates import Candidate, SelectionReport, worst_return
 from jaxlsrl.tuning.splits import held_out, weighted
 
-_STRETCHES = (0.5, 0.7, 1.0, 1.4) * 2  # each with its own centers and held-out episodes
+_ROUNDS = 2  # each holds out other episodes, and draws new centers
+_STRETCHES = (0.5, 0.7, 1.0, 1.4)
 _RIDGES = (0.006, 0.03, 0.3)
 _METHODS = ("fqi", "lspi")
 _BACKUPS = 300
@@ -55,18 +56,11 @@ def fit_continuous(
     progress: bool,
 ) -> Solution:
     """Averages the candidates, or given a `score`, takes the best candidate or average."""
-    found = []
-    with progress_bar(len(_STRETCHES), "fit", progress) as bar:
-        for i, stretch in enumerate(_STRETCHES):
-            found.append(
-                jax.device_get(_fit_all(jax.random.fold_in(key, i), data, discount, stretch))
-            )
-            bar.update()
-    fits = jax.tree.map(lambda *x: np.stack(x), *found)
+    fits = _fit_rounds(key, data, discount, progress)
     floor = float(jit(worst_return)(data, discount))
     shares, scores, criterion = _shares(fits), fits.error, "Bellman error on held-out episodes"
     if not shares.any():
-        row_tools.raise_cause(data, found[0].kernel.features)
+        row_tools.raise_cause(data, jax.tree.map(lambda x: x[0], fits.kernel).features)
     if score is not None:
         shares, scores = _best_by_rollouts(
             lambda x: score(_average(fits, x, floor, data)), shares, progress
@@ -91,18 +85,27 @@ def _named(name: str, values: Any) -> list[tuple[str, Any]]:
     return [(name, value) for value in values]
 
 
-@jit
-def _fit_all(key: Array, data: Transitions, discount: Any, stretch: Any) -> _Fits:
-    center_key, split_key = jax.random.split(key)
+def _fit_rounds(key: Array, data: Transitions, discount: float, progress: bool) -> _Fits:
+    """The fits on every map, round after round along the leading axis."""
+    found, stretches = [], np.array(_STRETCHES, data.reward.dtype)
+    fit_round = jax.vmap(_fit_map, (None, None, None, None, 0))
+    with progress_bar(_ROUNDS * len(stretches), "fit", progress) as bar:
+        for i in range(_ROUNDS):
+            found.append(jax.device_get(fit_round(key, i, data, discount, stretches)))
+            bar.update(len(stretches))
+    return jax.tree.map(lambda *x: np.concatenate(x), *found)
+
+
+@compiled
+def _fit_map(key: Array, turn: Any, data: Transitions, discount: Any, stretch: Any) -> _Fits:
+    center_key, split_key = jax.random.split(jax.random.fold_in(key, turn))
+    center_key = jax.random.fold_in(center_key, jnp.round(100 * stretch).astype(jnp.int32))
     made, test = kernel(center_key, data, stretch), held_out(split_key, data, _HELD_OUT)
     test &= (data.weight * ~test).any()  # a log too short to split is used whole
     # Values are measured from the worst return, which is where a ridge then pulls them.
     floor = worst_return(data, discount)
     shifted = data.unchecked(reward=data.reward - floor * jnp.where(data.terminal, 1, 1 - discount))
-    typical = (
-        data.weight.sum() / (data.weight > 0).sum()
-    )  # so that the weights' unit is of no account
-
+    typical = data.weight.sum() / (data.weight > 0).sum()  # the weights' unit must not matter
     ridges = typical * jnp.array(_RIDGES, data.reward.dtype)
     shared = lspi.build(
         weighted(shifted, ~test), made.features, make_settings(discount, ridge=ridges[1])
@@ -156,8 +159,8 @@ def _judge(
 def _shares(fits: _Fits) -> np.ndarray:
     """Each ridge gets a part, which its fits share in inverse proportion to their squared errors.
 
-    Larger ridges are biased on purpose, so errors are compared only at the same ridge. But a fit
-    counts for less the more of the value its caution has erased. LSPI's fit takes the place of
+    Larger ridges are biased on purpose, so errors are compared only at the same ridge, and in the
+    same round, whose held-out episodes are the same. But a fit counts for less the more of the value its caution has erased. LSPI's fit takes the place of
     FQI's where it has settled further and predicts better.
     """
     error = np.where(np.isfinite(fits.error), fits.error.astype(float) + 1e-30, np.inf)
@@ -165,7 +168,9 @@ def _shares(fits: _Fits) -> np.ndarray:
     merit = np.stack([~polished, polished], axis=-1) / error**2
     value = np.fmax(fits.value[..., :1].astype(float), 1e-30)
     kept = value / value.max(axis=1, keepdims=True)
-    shares = kept**2 * merit / np.maximum(merit.sum(axis=(0, 2), keepdims=True), 1e-300)
+    by_round = merit.reshape(_ROUNDS, -1, *merit.shape[1:])
+    relative = by_round / np.maximum(by_round.sum(axis=(1, 3), keepdims=True), 1e-300)
+    shares = kept**8 * relative.reshape(merit.shape)
     return shares / max(shares.sum(), 1e-300)
 
 

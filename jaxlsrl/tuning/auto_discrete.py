@@ -46,29 +46,45 @@ def fit_discrete(
         return dataclasses.replace(solution, policy=policy)
 
     def cross_validate(least: int) -> float:
+        # Where no outcome is luck, the whole log can both teach and judge.
+        folds = [(half | True,) * 2] if certain else [(half, ~half), (~half, half)]
         results = []
-        for test in (half, ~half):
-            policy = _cautious(weighted(indexed, ~test), states, discount, least / 2).policy
+        for train, test in folds:
+            policy = _cautious(
+                weighted(indexed, train), states, discount, least / len(folds)
+            ).policy
             results.append(_held_out_value(policy, weighted(indexed, test), starts, discount))
         return float(np.mean(results))
 
-    scores = []
-    with progress_bar(len(_LEAST_TRIES), "fit", progress) as bar:
-        for least in _LEAST_TRIES:
+    certain, scores = _outcomes_are_certain(indexed), []
+    options = _LEAST_TRIES[:1] if certain else _LEAST_TRIES
+    with progress_bar(len(options), "fit", progress) as bar:
+        for least in options:
             scores.append(cross_validate(least) if score is None else score(solve(least).policy))
             bar.update()
     best = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
-    value = scores[best] if score is None else cross_validate(_LEAST_TRIES[best])
+    value = scores[best] if score is None else cross_validate(options[best])
     candidates = tuple(
         Candidate((("method", "lspi"), ("least tries", least)), scores[i], float(i == best))
-        for i, least in enumerate(_LEAST_TRIES)
+        for i, least in enumerate(options)
     )
-    criterion = "value on held-out episodes" if score is None else "mean return in the environment"
+    judged = "value on a log of certain outcomes" if certain else "value on held-out episodes"
+    criterion = judged if score is None else "mean return in the environment"
     report = SelectionReport(f"a table of {states.size:,} states", criterion, candidates, value)
-    solution = solve(_LEAST_TRIES[best])
+    solution = solve(options[best])
     record = HeldOutValue(checksum(data), jnp.asarray(discount), jnp.asarray(value))
-    policy = dataclasses.replace(solution.policy, held_out=record)
+    policy = dataclasses.replace(solution.policy, held_out=None if certain else record)
     return dataclasses.replace(solution, policy=policy, report=report)
+
+
+def _outcomes_are_certain(data: Transitions) -> bool:
+    """Whether most rows repeat an earlier state and action, and always with the same outcome."""
+    real = np.asarray(data.weight) > 0
+    pair = (np.asarray(data.obs, np.int64) * data.num_actions + np.asarray(data.action))[real]
+    _, first, which = np.unique(pair, return_index=True, return_inverse=True)
+    outcomes = (np.asarray(data.reward), np.where(data.terminal, -1, data.next_obs))
+    same = all((x[real] == x[real][first][which]).all() for x in outcomes)
+    return same and 2 * len(first) <= len(pair)
 
 
 @jit

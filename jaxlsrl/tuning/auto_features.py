@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlsrl.data.rows import clean
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import FeatureMap, compose, dense, rbf, standardize, tabular
 from jaxlsrl.features.combine import Standardization
@@ -32,9 +33,7 @@ class Kernel(NamedTuple):
 
     scaling: Standardization
     gaussians: RBF
-    mixing: (
-        Array  # makes φ(s) · φ(s') approximate the Gaussian kernel, so a ridge is a smooth prior
-    )
+    mixing: Array  # makes φ(s) · φ(s') the Gaussian kernel, so that a ridge is a smooth prior
 
     @property
     def features(self) -> FeatureMap:
@@ -47,7 +46,24 @@ def kernel(key: Array, data: Transitions, stretch: Array | float = 1.0) -> Kerne
     dimensions = jnp.maximum((scaling.scale > 0).sum(), 1)
     # Neighbouring centers must overlap; but wider than the data itself, a Gaussian is just flat.
     width = jnp.sqrt(dimensions) * jnp.clip(5.5 * CENTERS ** (-1 / dimensions), 0.2, 1.6)
-    centers = jax.vmap(scaling)(jax.random.choice(key, data.obs, (CENTERS,), p=data.weight))
+    centers = _centers(key, jax.vmap(scaling)(clean(data).obs), data.weight, width)
     gaussians = rbf(centers, (stretch * width).astype(centers.dtype), constant=False)
     overlap = dense(gaussians, centers) + 1e-3 * jnp.eye(CENTERS, dtype=centers.dtype)
     return Kernel(scaling, gaussians, whitening.invert(jnp.linalg.cholesky(overlap).T).T)
+
+
+def _centers(key: Array, states: Array, weight: Array, width: Array) -> Array:
+    """Logged states, spread over where the log has been rather than over where it has lingered.
+
+    A good policy often lives where the log is thin, and needs as sharp a fit there as elsewhere.
+    """
+    probe_key, center_key = jax.random.split(key)
+    probes = rbf(_draw(probe_key, states, weight), 0.3 * width.astype(states.dtype))
+    return _draw(center_key, states, weight / dense(probes, states).sum(axis=1))
+
+
+def _draw(key: Array, states: Array, chance: Array) -> Array:
+    """`CENTERS` states without replacement, and round again if there are too few."""
+    score = chance / jax.random.exponential(key, chance.shape, jnp.float32)
+    best = jax.lax.top_k(jnp.where(chance > 0, score, 0), min(CENTERS, len(score)))[1]
+    return states[best[jnp.arange(CENTERS) % (chance > 0).sum()]]

@@ -27,7 +27,7 @@ class SelectionReport:
     features: str
     criterion: str  # what the scores are
     candidates: tuple[Candidate, ...]
-    value: float | None = None  # the discounted value on held-out episodes, for discrete states
+    value: float | None = None  # the discounted value, free of luck, for discrete states
 
     def rows(self) -> list[dict[str, Any]]:
         """One dict a candidate, ready for a data frame."""
@@ -39,7 +39,7 @@ class SelectionReport:
             [f"{x:.3g}" if isinstance(x, float) else str(x) for x in row.values()] for row in rows
         ]
         lines = ["".join(f"{cell:>12}" for cell in line) for line in [list(rows[0]), *cells]]
-        value = [] if self.value is None else [f"value on held-out episodes: {self.value:.4g}"]
+        value = [] if self.value is None else [f"value: {self.value:.4g}"]
         return "\n".join([f"features: {self.features}", f"score: {self.criterion}", *lines, *value])
 
 

@@ -44,10 +44,9 @@ def blocks(data: Transitions, fewest: int = 10) -> Array:
 
 def held_out(key: Array, data: Transitions, share: float) -> Array:
     """The rows of a random `share` of the `blocks`."""
-    block = blocks(data)
-    # Evenly spread marks hold out close to the share; independent draws might take all or none.
-    stride, offset = jax.random.uniform(key, (2,))
-    return (offset + block * (0.3 + 0.15 * stride)) % 1 < share
+    # Steps of the golden ratio hold out close to the share; independent draws might take none.
+    steps = blocks(data).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
+    return (jax.random.bits(key, dtype=jnp.uint32) + steps) / 2.0**32 < share
 
 
 def weighted(data: Transitions, factor: Array) -> Transitions:
