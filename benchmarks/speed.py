@@ -57,7 +57,8 @@ def compare(name, workload, discount, rates, budget=1.5):
         fit = partial(lsrl.fit, method=method, discount=discount, ridge=RIDGE)
         cold, solution = seconds(partial(fit, data, features))
         warm, iterations = best_time(partial(fit, data, features), budget), int(solution.iterations)
-        usage = jax.jit(fit).lower(data, features).compile().memory_analysis()
+        jitted = jax.jit(fit).lower(data, features).compile()
+        usage = jitted.memory_analysis()
         least = floor(
             method, count, n, workload.num_actions, iterations, rates, data.reward.itemsize
         )
@@ -75,6 +76,7 @@ def compare(name, workload, discount, rates, budget=1.5):
             "× floor": round(warm / least, 1),
             "baseline ms": "",
             "speed-up": "",
+            "inside a jit": "",
             "Q difference": "",
         }
         if 16 * count * n < BASELINE_BYTES:
@@ -87,6 +89,9 @@ def compare(name, workload, discount, rates, budget=1.5):
             q = planners.rbf(probe, workload.centers, workload.width) @ weights.T
             difference = f"{np.abs(solution.policy.q(probe) - q).max() / np.abs(q).max():.0e}"
             row |= {"baseline ms": round(1e3 * time, 1), "speed-up": round(time / warm, 1)}
+            if warm < budget:
+                inside = best_time(partial(jitted, data, features), budget)
+                row["inside a jit"] = round(time / inside, 1)
             row["Q difference"] = difference if steps < 25 else "unsettled"
         yield row
         gc.collect()
@@ -159,6 +164,7 @@ def batches():
 
         calls = {
             "vmap": partial(jax.vmap(fit), stacked),
+            "jit(vmap)": partial(jax.jit(jax.vmap(fit)), stacked),
             "sweep": partial(lsrl.sweep, trial, 1, {"log": range(100)}, progress=False),
         }
         base = best_time(lambda m=method: [BASELINE[m](*log.design(), 0.95, RIDGE) for log in logs])
@@ -190,6 +196,9 @@ def batches():
     print(
         f"1,000 rollouts: cold {cold:.1f} s, warm {1e3 * warm:.0f} ms, baseline {1e3 * base:.0f} ms, speed-up {base / warm:.1f}"
     )
+    jitted = partial(jax.jit(run), keys(1000), policies)
+    jitted()
+    print(f"inside a jit: speed-up {base / best_time(jitted):.1f}")
     print(f"1,000 rollouts that all fall at once: {1e3 * early:.1f} ms")
 
 

@@ -1,13 +1,16 @@
 """What a feature map is, and how the library calls one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl.checks import is_concrete
 from jaxlsrl.numerics.precision import as_floating
+from jaxlsrl.numerics.standalone import untraced
 from jaxlsrl.numerics.transforms import NARROW, isolated
 from jaxlsrl.pytree import as_pytree, pytree, static
 
@@ -24,14 +27,30 @@ class Sparse:
 FeatureMap = Callable[[Array], Array | Sparse]
 
 
-def as_feature_map(features: FeatureMap) -> FeatureMap:
-    """`features` as a pytree of numbers, so that it can be an argument of compiled code."""
+def as_feature_map(features: FeatureMap, obs: Any = None) -> FeatureMap:
+    """`features` as a pytree of numbers, so that it can be an argument of compiled code.
+
+    Given rows of `obs`, that includes any traced values that the function closes over.
+    """
     if not callable(features):
         raise TypeError(
             f"features must be a function of one observation, not {type(features).__name__}. If "
             "the observations are feature vectors already, pass lsrl.features.precomputed()."
         )
-    return as_pytree(features)
+    features = as_pytree(features)
+    if obs is None or untraced():
+        return features
+    output_of(features, obs)  # for its errors
+    row = jax.ShapeDtypeStruct(obs.shape[1:], obs.dtype)
+    traced, output = jax.make_jaxpr(_call, return_shape=True)(features, row)
+    if is_concrete(traced.consts):
+        return features
+    replay = partial(_replay, traced.jaxpr, jax.tree.structure(output), row.dtype)
+    return jax.tree_util.Partial(replay, traced.consts, jax.tree.leaves(features))
+
+
+def _replay(jaxpr: Any, output: Any, dtype: Any, captured: Any, leaves: Any, obs: Array) -> Any:
+    return output.unflatten(jax.core.eval_jaxpr(jaxpr, captured, *leaves, jnp.asarray(obs, dtype)))
 
 
 def output_of(features: FeatureMap, obs: Any) -> Any:

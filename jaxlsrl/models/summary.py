@@ -35,7 +35,7 @@ def summarize(
 
     With a `partition`, each of its components gets its own sums, and SPPI one Gaussian for each.
     """
-    features = base.as_feature_map(features)
+    features = base.as_feature_map(features, data.obs)
     moments = unchecked_summary(data, features, partition)
     if is_concrete(moments) and not moments.valid:
         row_tools.raise_cause(data, features)

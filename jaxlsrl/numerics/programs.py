@@ -6,7 +6,7 @@ for each call would compile every time. Tracing afresh and matching the result d
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -60,8 +60,17 @@ class Program:
         self._constants, self._example = closed.consts, example
         self._outputs: Any = jax.tree.structure(outputs)
 
-    def __call__(self, inputs: Any) -> Any:
-        return self._outputs.unflatten(self._run(self._constants, jax.tree.leaves(inputs)))
+    def map(self, inputs: Sequence[Any], threads: int, on_finish: Callable[[], Any]) -> list[Any]:
+        """The outputs for each of the inputs, as NumPy arrays."""
+
+        def fetch(leaves: Any) -> Any:
+            outputs = self._outputs.unflatten(jax.device_get(leaves))
+            on_finish()
+            return outputs
+
+        constants = jax.tree.map(jax.numpy.asarray, self._constants)
+        calls = [(constants, jax.tree.leaves(x)) for x in inputs]
+        return self._run.side_by_side(calls, threads, fetch)
 
     def bytes_needed(self) -> int:
         usage = self._run.compile(self._constants, jax.tree.leaves(self._example)).memory_analysis()

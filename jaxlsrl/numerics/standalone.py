@@ -67,12 +67,20 @@ class Standalone:
     def compile(self, *args: Any) -> Any:
         return self._plan(args)[0].lower(*args).compile()
 
-    def side_by_side(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """The results of calls with arguments of the same types, each made by its own thread."""
-        program = self.compile(*calls[0])  # once, and under this thread's JAX settings
+    def side_by_side(
+        self, calls: Sequence[Any], threads: int, finish: Callable[[Any], Any]
+    ) -> list[Any]:
+        """`finish` of each call's result, from several threads. The arguments differ only in value.
+
+        Settings such as the precision belong to a thread, so only the running happens in others.
+        """
+        calls = [jax.tree.map(jnp.asarray, args) for args in calls]
+        places = [tuple(x.sharding for x in jax.tree.leaves(args)) for args in calls]
+        examples = dict(zip(places, calls, strict=True))
+        programs = {place: self.compile(*args) for place, args in examples.items()}
         limit = serial_blas if self._plan(calls[0])[1] else contextlib.nullcontext
-        with limit(), ThreadPoolExecutor(len(calls)) as pool:
-            return list(pool.map(lambda args: jax.block_until_ready(program(*args)), calls))
+        with limit(), ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda at, args: finish(programs[at](*args)), places, calls))
 
     def _plan(self, args: Any) -> tuple[Any, bool]:
         """The compiler to use, and whether to hold BLAS to one thread."""
@@ -117,12 +125,14 @@ def vmap_over_cores(function: Callable[..., Any]) -> Callable[..., Any]:
         return Standalone(run)
 
     def rule(size: int, flags: Any, *args: Any) -> tuple[Any, Any]:
-        (leaves, structure), batched = jax.tree.flatten(args), tuple(jax.tree.leaves(flags))
+        leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, args))
+        batched = tuple(jax.tree.leaves(flags))
         if untraced() and jax.device_count() == 1 and min(size, cores_per_device()) > 1:
             length = -(-size // cores_per_device())
             starts = [min(x, size - length) for x in range(0, size, length)]
             calls = [(start, *leaves) for start in starts]
-            outputs = _joined(part(length, structure, batched).side_by_side(calls), size)
+            run = part(length, structure, batched)
+            outputs = _joined(run.side_by_side(calls, len(calls), jax.block_until_ready), size)
         else:
             outputs = _vmap(function, structure, batched, leaves)
         return outputs, jax.tree.map(lambda _: True, outputs)

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
+from jaxlsrl.checks import is_concrete
 from jaxlsrl.numerics.precision import full_precision
 from jaxlsrl.numerics.standalone import Standalone, on_cpu, only_batched, untraced, vmap_over_cores
 
@@ -66,16 +69,34 @@ def one_at_a_time(function: F) -> F:
 
 def compiled(function: F) -> F:
     """Compiles a differentiable function of pytrees, with `one_at_a_time` batching."""
-    return on_every_core(function, one_at_a_time(function))
+    plain = jit(function)
+
+    def differentiable(*args: Any) -> Any:
+        # A loop batches every output, and JAX 0.10 fails unless its derivative does the same.
+        mark = _batched_with(jax.lax.stop_gradient(args)) if on_cpu() else np.True_
+        return jax.tree.map(lambda x: jax.lax.select(mark, x, x), plain(*args))
+
+    return on_every_core(function, with_derivative(one_at_a_time(function), differentiable))
 
 
-def on_every_core(function: F, mapped: Callable[..., Any] | None = None) -> F:
-    """Compiles a differentiable function of pytrees. A plain `vmap` gives each core a part.
+@custom_vmap
+def _batched_with(args: Any) -> jax.Array:
+    """True, in every batch that any of the arguments is in."""
+    return jnp.array(True)
 
-    `mapped` is an equal function to batch in its place.
+
+@_batched_with.def_vmap
+def _broadcast_mark(size: int, batched: Any, args: Any) -> tuple[jax.Array, bool]:
+    return jnp.broadcast_to(_batched_with(args), (size,)), True
+
+
+def on_every_core(function: F, traced: Callable[..., Any] | None = None) -> F:
+    """Compiles a function of pytrees. A plain `vmap` gives each core a part of the batch.
+
+    `traced` is an equal function to use in its place under any transform.
     """
     plain = jit(function)
-    member = plain if mapped is None else jit(with_derivative(mapped, plain))
+    member = plain if traced is None else jit(traced)
     split = custom_vmap(member)
     split.def_vmap(vmap_over_cores(member))
 
@@ -83,7 +104,9 @@ def on_every_core(function: F, mapped: Callable[..., Any] | None = None) -> F:
     def wrapped(*args: Any) -> Any:
         if untraced():
             return plain(*args)
-        return (with_derivative(split, plain) if only_batched(args) else member)(*args)
+        if only_batched(args) and is_concrete(jax.make_jaxpr(member)(*args).consts):
+            return split(*args)
+        return member(*args)
 
     return cast(F, wrapped)
 
@@ -98,10 +121,21 @@ def isolated(function: Callable[..., T], first: jax.Array, *others: Any) -> T:
         return function(first, *others)
 
     def zeros(*args: Any) -> T:
-        return jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(function, *args))
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *args))
 
     corner = first[(0,) * first.ndim]
     return jax.lax.cond(any_in_batch((corner > 0) & (corner < 0)), zeros, function, first, *others)
+
+
+def either(flag: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`lax.cond`, whose derivative JAX could not transpose if `vmap` had batched its flag."""
+
+    def zeros() -> T:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(if_true))
+
+    first = jax.lax.cond(any_in_batch(flag), if_true, zeros)
+    second = jax.lax.cond(any_in_batch(~flag), if_false, zeros)
+    return jax.tree.map(functools.partial(jnp.where, flag), first, second)
 
 
 @custom_vmap

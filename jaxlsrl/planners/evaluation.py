@@ -38,7 +38,7 @@ def lstdq(
     """
     if policy is None and data.next_action is None:
         raise ValueError("lstdq needs a policy, or Transitions with next_action.")
-    features, settings = as_feature_map(features), make_settings(discount, ridge=ridge)
+    features, settings = as_feature_map(features, data.obs), make_settings(discount, ridge=ridge)
     result, valid = _lstdq(data, features, policy, settings, shared)
     _require_solved(result.weights, valid, data, features)
     return result
@@ -83,7 +83,7 @@ def lstd(
     previous one's next observation.
     """
     require_in_range(trace_decay=trace_decay)
-    features, settings = as_feature_map(features), make_settings(discount, ridge=ridge)
+    features, settings = as_feature_map(features, data.obs), make_settings(discount, ridge=ridge)
     weights, valid = _lstd(data, features, settings, as_float(trace_decay))
     _require_solved(weights, valid, data, features)
     return LinearValue(weights, features, dataclasses.replace(data.space, masked=False))

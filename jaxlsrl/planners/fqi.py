@@ -31,7 +31,7 @@ def fqi(
     Each iteration is cheap and looks one step further, so `max_iterations` is 500 by default and
     a run that reaches it returns its last iterate. See `Options` for the other keywords.
     """
-    features, settings = base.as_feature_map(features), _settings(discount, options)
+    features, settings = base.as_feature_map(features, data.obs), _settings(discount, options)
     solution = _fqi(data, features, settings)
     return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 
@@ -40,7 +40,9 @@ def init(
     data: Transitions, features: FeatureMap, *, discount: Any, **options: Unpack[Options]
 ) -> tuple[Problem, State]:
     """The arguments of the first `step`."""
-    problem = jit(_build)(data, base.as_feature_map(features), _settings(discount, options))
+    problem = jit(_build)(
+        data, base.as_feature_map(features, data.obs), _settings(discount, options)
+    )
     return problem, first_state(problem)
 
 

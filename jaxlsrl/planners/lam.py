@@ -65,7 +65,7 @@ def fit_rows(
     **options: Unpack[Options],
 ) -> Solution:
     """`lam_api` with the logged rows for its support, which saves passes over them."""
-    features, settings = as_feature_map(features), make_settings(discount, **options)
+    features, settings = as_feature_map(features, data.obs), make_settings(discount, **options)
     solution = _fit_rows(data, features, settings, _checked(reward_ridge))
     return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 

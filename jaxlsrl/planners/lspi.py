@@ -37,7 +37,7 @@ def lspi(
     state-action features shared[a] @ φ in place of one copy of φ an action. See `Options` for
     the other keywords.
     """
-    features, settings = base.as_feature_map(features), make_settings(discount, **options)
+    features, settings = base.as_feature_map(features, data.obs), make_settings(discount, **options)
     solution = _lspi(data, features, settings, shared)
     return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
 
@@ -52,7 +52,7 @@ def init(
 ) -> tuple[Problem, State]:
     """The arguments of the first `step`."""
     settings = make_settings(discount, **options)
-    problem = jit(build)(data, base.as_feature_map(features), settings, shared)
+    problem = jit(build)(data, base.as_feature_map(features, data.obs), settings, shared)
     return problem, first_state(problem)
 
 

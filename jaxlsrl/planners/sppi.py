@@ -19,7 +19,7 @@ from jaxlsrl.models.ridge import ridge_whitener
 from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, SigmaPoints, sigma_points
-from jaxlsrl.numerics.transforms import compiled, jit
+from jaxlsrl.numerics.transforms import compiled, either, jit
 from jaxlsrl.planners import driver
 from jaxlsrl.planners.action_values import ActionValues, Regression, regression
 from jaxlsrl.planners.points import Points
@@ -69,7 +69,7 @@ def fit_rows(
     **options: Unpack[Options],
 ) -> Solution:
     """`sppi` on the rows' summary, which is checked along with the result to save a wait."""
-    features, settings = as_feature_map(features), make_settings(discount, **options)
+    features, settings = as_feature_map(features, data.obs), make_settings(discount, **options)
     moments = unchecked_summary(data, features, None)
     solution = _sppi(moments, settings, _sigma_rule(moments, points, kappa, shared), shared)
     return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
@@ -128,7 +128,7 @@ def _build(moments: Moments, settings: Settings, rule: SigmaRule, shared: Any) -
         return (left.reshape(-1, len(change)) @ change).reshape(left.shape), ahead @ change, weight
 
     count = len(jax.eval_shape(sigma)[2])
-    left, ahead, weight = lax.cond(moments.one_hot, lambda: _states(based, fitted, count), sigma)
+    left, ahead, weight = either(moments.one_hot, lambda: _states(based, fitted, count), sigma)
     points = Points(left, ahead, weight, allowed_actions(ahead, fitted.tried))
     return dense_problem(
         ActionValues(points, fitted, settings.solvable_discount), settings, based, fitted.tried

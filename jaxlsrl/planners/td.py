@@ -35,7 +35,10 @@ def td(
     A row's weight multiplies its step.
     """
     require_in_range(discount=discount, step_size=step_size)
-    features, start = base.as_feature_map(features), getattr(warm_start, "weights", warm_start)
+    features, start = (
+        base.as_feature_map(features, data.obs),
+        getattr(warm_start, "weights", warm_start),
+    )
     weights = _td(data, features, as_float(discount), as_float(step_size), start)
     if is_concrete(weights) and not jnp.isfinite(weights).all():
         row_tools.raise_cause(data, features, "TD(0) diverged. Lower step_size, or use lstd.")

@@ -43,7 +43,7 @@ class _Fits(NamedTuple):
 
     kernel: Kernel
     weights: Array  # on the plain Gaussians
-    error: Array  # the held-out Bellman error
+    error: Any  # the held-out Bellman error
     value: Array  # the mean over the logged states, above the worst return
     movement: Array  # of the weights in the last iteration, relative to their size
 
@@ -160,8 +160,9 @@ def _shares(fits: _Fits) -> np.ndarray:
     """Each ridge gets a part, which its fits share in inverse proportion to their squared errors.
 
     Larger ridges are biased on purpose, so errors are compared only at the same ridge, and in the
-    same round, whose held-out episodes are the same. But a fit counts for less the more of the value its caution has erased. LSPI's fit takes the place of
-    FQI's where it has settled further and predicts better.
+    same round, whose held-out episodes are the same. But a fit counts for less the more of the
+    value its caution has erased. LSPI's fit takes the place of FQI's where it has settled further
+    and predicts better.
     """
     error = np.where(np.isfinite(fits.error), fits.error.astype(float) + 1e-30, np.inf)
     polished = (fits.movement[..., 1] < fits.movement[..., 0]) & (error[..., 1] < error[..., 0])

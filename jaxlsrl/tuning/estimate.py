@@ -14,16 +14,18 @@ from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base, concatenate, polynomial
 from jaxlsrl.features.base import FeatureMap, Sparse
+from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import jit
 from jaxlsrl.planners.evaluation import lstd
 from jaxlsrl.planners.fqi import return_range
-from jaxlsrl.policy import Policy
+from jaxlsrl.policy import HeldOutValue, Policy
 from jaxlsrl.tuning import off_policy
 from jaxlsrl.tuning.auto_features import kernel, table_for
 from jaxlsrl.tuning.splits import blocks, checksum, start_rows, weighted
 
 _DRAWS = 1000
 _MOST_BLOCKS = 2048  # further episodes are pooled, which keeps the blocks independent
+_DRAWN_BLOCKS = 128  # the draws pool them further, but keep their variance
 _KERNEL_STRETCH, _KERNEL_RIDGE = 0.7, 0.01
 
 
@@ -71,7 +73,7 @@ def estimate_value(
     key = jax.random.key(0) if key is None else key
     if features is None:
         features, ridge = _default_features(policy, data, ridge)
-    features = _sparse_if_one_hot(base.as_feature_map(features), data)
+    features = _sparse_if_one_hot(base.as_feature_map(features, data.obs), data)
     chances = off_policy.row_chances(policy, data), off_policy.row_chances(policy, data, ahead=True)
     if chances[0].shape != (len(data), data.num_actions):
         raise ValueError(
@@ -119,7 +121,8 @@ def _sparse_if_one_hot(features: FeatureMap, data: Transitions) -> FeatureMap:
     if isinstance(base.output_of(features, data.obs), Sparse) or not is_concrete(features, rows):
         return features
     for obs in (rows.obs[:1], rows.obs, rows.next_obs):
-        if ((base.dense(features, obs) != 0).sum(axis=1) != 1).any():
+        phi = base.dense(features, obs)
+        if (((phi != 0).sum(axis=1) != 1) | (phi.max(axis=1) != 1)).any():
             return features
     return Partial(_as_index, features)
 
@@ -141,51 +144,64 @@ def _estimate(
     ridge: Array | None,
 ) -> Estimate:
     starts, block = start_rows(data), blocks(data, fewest=20) % _MOST_BLOCKS
-    log = data
-    if is_table := _is_table(features, data):
-        log, features = off_policy.indexed(data, features)
+    log, table = data, None
+    if _is_table(features, data):
+        log, table = off_policy.indexed(data, features)
+        features = table
 
     def at_starts(values: Array, rows: Transitions = log) -> Array:
         return jnp.average(jnp.where(starts, values, 0), weights=jnp.where(starts, rows.weight, 0))
 
-    def evaluate(block_weights: Array) -> tuple[Array, Array]:
-        rows, table = weighted(log, block_weights[block]), features
-        if is_table:
-            values = off_policy.table_values(rows, table, chances[0], rows.reward, discount)  # type: ignore[arg-type]
-            misses = off_policy.table_misses(log, table, chances[0], discount)  # type: ignore[arg-type]
+    def evaluate(block_weights: Array) -> tuple[Array, Any]:
+        rows, problem = weighted(log, block_weights[block]), None
+        if table is not None:
+            values = off_policy.table_values(rows, table, chances[0], rows.reward, discount)
+            misses = off_policy.table_misses(log, table, chances[0], discount)
         else:
-            values, misses = off_policy.approximate_values(rows, features, chances, ridge, discount)
-        return at_starts(values, rows), at_starts(misses)
+            values, misses, problem = off_policy.approximate_values(
+                rows, features, chances, ridge, discount
+            )
+        return at_starts(values, rows), (at_starts(misses), problem)
 
     ones = jnp.ones(_MOST_BLOCKS, data.weight.dtype)
-    (value, misses), influence = jax.value_and_grad(evaluate, has_aux=True)(ones)
+    (value, (misses, problem)), influence = jax.value_and_grad(evaluate, has_aux=True)(ones)
     below, above = _bootstrap(key, influence, level)
     if record is not None:
-        # The held-out value is of policies learned from half the episodes, so it errs low, and the
-        # truth lies between it and the value on the policy's own log.
-        seen = record.checksum == checksum(data)
-        honest = jnp.where(jnp.isclose(record.discount, discount), record.value, jnp.nan)
-        optimism = jnp.where(seen & ~(honest > value), value - honest, 0)
-        spread = jnp.where(seen, 2**0.5, 1)
-        value, below, above = value - optimism, spread * below, spread * above + optimism
+        value, below, above = _without_luck(record, data, discount, value, below, above)
     worst, best = return_range(data, discount)
     uncovered = jnp.clip(misses, 0, 1)
-    doubt = uncovered * (best - worst)
     value *= jnp.where(in_range(discount=discount, level=level), 1, jnp.nan)
-    logged = at_starts(
-        lstd(log, features, discount=discount, ridge=None if is_table else ridge)(
-            row_tools.clean(log).obs
-        )
-    )
     # An approximate value beyond what the rewards allow is wrong by at least its excess.
     excess = jnp.abs(value - jnp.clip(value, worst, best))
-    value = jnp.clip(value, worst, best)
-    bounded = jnp.clip(
-        jnp.stack([value - below - doubt - excess, value + above + doubt + excess, logged]),
-        worst,
-        best,
-    )
-    return Estimate(value, *bounded, coverage=1 - uncovered)  # type: ignore[misc]
+    value, doubt = jnp.clip(value, worst, best), uncovered * (best - worst) + excess
+    low, high = value - below - doubt, value + above + doubt
+    if problem is not None:
+        steadier = at_starts(off_policy.bounded_values(problem, log, chances, excess > 0))
+        value = jnp.where(excess > 0, steadier, value)
+    behaviour = lstd(log, features, discount=discount, ridge=ridge if table is None else None)
+    logged = at_starts(behaviour(row_tools.clean(log).obs))
+    found = jnp.stack([value, jnp.minimum(low, value), jnp.maximum(high, value), logged])
+    return Estimate(*jnp.clip(found, worst, best), coverage=1 - uncovered)  # type: ignore[misc]
+
+
+def _without_luck(
+    record: HeldOutValue,
+    data: Transitions,
+    discount: Array,
+    value: Array,
+    below: Array,
+    above: Array,
+) -> tuple[Array, Array, Array]:
+    """The estimate and its reach, corrected if the policy was learned from this very log.
+
+    The held-out value is of policies learned from half the episodes, so it errs low, and the truth
+    lies between it and the value on the policy's own log.
+    """
+    seen = record.checksum == checksum(data)
+    honest = jnp.where(jnp.isclose(record.discount, discount), record.value, jnp.nan)
+    optimism = jnp.where(seen & ~(honest > value), value - honest, 0)
+    spread = jnp.where(seen, 2**0.5, 1)
+    return value - optimism, spread * below, spread * above + optimism
 
 
 def _bootstrap(key: Array, influence: Array, level: Array) -> tuple[Array, Array]:
@@ -194,7 +210,9 @@ def _bootstrap(key: Array, influence: Array, level: Array) -> tuple[Array, Array
     A Bayesian bootstrap, to first order: each draw reweights the episodes, and the value moves by
     its gradient in those weights, which spares a solve a draw.
     """
-    draws = (jax.random.exponential(key, (_DRAWS, len(influence)), influence.dtype) - 1) @ influence
+    pooled = influence.reshape(-1, _DRAWN_BLOCKS).sum(axis=0)
+    pooled *= jnp.linalg.norm(influence) / positive_or_one(jnp.linalg.norm(pooled))
+    draws = (jax.random.exponential(key, (_DRAWS, _DRAWN_BLOCKS), pooled.dtype) - 1) @ pooled
     low, high = jnp.quantile(draws, jnp.stack([1 - level, 1 + level]).astype(draws.dtype) / 2)
     # With few episodes the spread is itself uncertain: Student's t over the normal, to first order.
     count, z = jnp.maximum((influence != 0).sum(), 2), ndtri((1 + level) / 2)

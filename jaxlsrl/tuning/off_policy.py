@@ -14,13 +14,14 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.discrete import Tabular
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.transforms import jit
-from jaxlsrl.planners import lspi
+from jaxlsrl.planners import fqi, lspi
 from jaxlsrl.planners.evaluation import evaluate_choice, lstd
 from jaxlsrl.planners.problem import Problem
 from jaxlsrl.planners.settings import make_settings
 from jaxlsrl.policy import Policy, probabilities_of
 
 _LOGGED_SHARE = 1e-6  # where none of a policy's actions was tried, the logged ones stand in
+_MOST_BACKUPS = 2000
 
 
 def row_chances(policy: Policy, data: Transitions, *, ahead: bool = False) -> Array:
@@ -85,8 +86,8 @@ def approximate_values(
     chances: tuple[Array, Array],
     ridge: Array | None,
     discount: Array,
-) -> tuple[Array, Array]:
-    """Each row's state value, and its discounted count of steps that no row vouches for.
+) -> tuple[Array, Array, Problem]:
+    """Each row's state value and discounted steps that no row vouches for; and the problem.
 
     `chances` are at the states and at the next states. A row vouches for a state and action if the
     regression's leverage there is at most 1, as it is at every logged row.
@@ -107,7 +108,28 @@ def approximate_values(
         features,
         settings,
     )
-    return values(problem), missed(rows.obs, chances[0]) + values(counting)
+    return values(problem), missed(rows.obs, chances[0]) + values(counting), problem
+
+
+def bounded_values(
+    problem: Problem, data: Transitions, chances: tuple[Array, Array], needed: Array
+) -> Array:
+    """Each row's state value by one-step backups that stay in the range of returns, if `needed`.
+
+    Off policy, LSTDQ's solution can be a fixed point that backups flee from, with the wrong sign.
+    """
+    equations: Any = fqi.from_lspi(problem, data).equations
+    horizon = 1 / jnp.maximum(1 - problem.settings.discount, 1 / _MOST_BACKUPS)
+
+    def back_up(_: Array, unknowns: Array) -> Array:
+        values = (chances[1] * equations.points.q(equations.weights(unknowns))).sum(axis=1)
+        system = equations.system(equations.lspi.target(equations.bound(values)))
+        return system.solve(system.rhs, unknowns)
+
+    count = needed * jnp.minimum(6 * horizon, _MOST_BACKUPS).astype(jnp.int32)
+    unknowns = jax.lax.fori_loop(0, count, back_up, equations.zeros())
+    q = problem.policy(equations.weights(unknowns)).q(row_tools.clean(data).obs)
+    return (chances[0] * q).sum(axis=1)
 
 
 def _unsupported(problem: Problem, obs: Array) -> Array:

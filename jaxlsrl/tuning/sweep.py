@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -114,15 +113,10 @@ def _run(
     size = chunk or _chunk_size(
         share, len(devices) * lanes, memory / lanes, lambda x: program(x).bytes_needed()
     )
-    run = program(size)
-
-    def work(job: tuple[int, Any]) -> Any:
-        outputs = jax.device_get(run(rows(job[0], size, job[1])))
-        bar.update(hosts * min(size, share - job[0]))
-        return outputs
-
-    with ThreadPoolExecutor(len(devices) * lanes) as pool:
-        chunks = list(pool.map(work, zip(range(0, share, size), itertools.cycle(devices))))
+    starts = range(0, share, size)
+    jobs = [rows(start, size, device) for start, device in zip(starts, itertools.cycle(devices))]
+    done = iter([hosts * min(size, share - start) for start in starts])
+    chunks = program(size).map(jobs, len(devices) * lanes, lambda: bar.update(next(done)))
     outputs = jax.tree.map(lambda *x: np.concatenate(x)[:share], *chunks)
     if hosts > 1:
         from jax.experimental.multihost_utils import process_allgather

@@ -120,3 +120,15 @@ def test_the_maze_blocks_whole_segments():
     assert not moved(0.9, 0.1, 0.0).any()
     assert not moved(0.37, 0.32, 7 * np.pi / 4).any()  # both ends are free, but it cuts a corner
     assert maze.step(KEY, jnp.array([0.8, 0.8, 0.0]), 2)[1] == 1
+
+
+@pytest.mark.parametrize("key", [jax.random.key(1), jax.random.PRNGKey(1)], ids=["typed", "raw"])
+def test_an_episodes_steps_draw_independent_noise(key):
+    """A sum of 100 independent normals has a variance of 100; any correlation would change it."""
+    env = lsrl.envs.environment(
+        lambda key: jax.random.normal(key),
+        lambda key, state, action: (jax.random.normal(key), state, False),
+        num_actions=2,
+    )
+    returns = lsrl.evaluate(key, env, None, episodes=20_000, horizon=100).returns
+    assert abs(returns.mean()) < 0.3 and returns.var() == pytest.approx(100, rel=0.04)

@@ -121,3 +121,18 @@ def test_float32_gradients_on_the_pendulum(method):
     single = gradient()
     with jax.enable_x64(True):
         assert relative_error(single, gradient()) < 0.01
+
+
+@pytest.mark.parametrize("method", ["sppi", "lspi"])
+def test_one_gradient_through_a_batch_of_logs(x64, method):
+    """What is differentiated is shared by the batch, and reaches the features through a closure."""
+    logs = jax.tree.map(lambda *x: jnp.stack(x), dense_data(0), dense_data(1))
+
+    def loss(bend):
+        def fit(data):
+            return lsrl.fit(data, lambda x: jnp.tanh(bend * x), method=method, discount=0.8)
+
+        return (jax.vmap(fit)(logs).policy.weights * PROBE).sum()
+
+    above, below = jax.vmap(loss)(0.5 + jnp.array([1e-6, -1e-6]))
+    np.testing.assert_allclose(jax.grad(loss)(0.5), (above - below) / 2e-6, rtol=1e-5)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import jaxlsrl as lsrl
+from jaxlsrl.tuning.auto_features import kernel
 
 KEY = jax.random.key(0)
 
@@ -77,3 +78,25 @@ def test_an_estimate_on_the_training_log_is_not_inflated(tmp_path):
 def test_the_automatic_fit_is_not_traced(lottery):
     with pytest.raises(ValueError, match="pass features and method"):
         jax.jit(lambda data: lsrl.fit(data, discount=0.9))(lottery)
+
+
+def test_certain_outcomes_need_no_correction():
+    """A ring of 30 states that pays on the way through state 0. Most pairs are logged but once."""
+    state, action = np.divmod(np.r_[np.arange(60), np.zeros(200, int)], 2)
+    ahead = (state + 2 * action - 1) % 30
+    data = lsrl.Transitions(
+        state, action, 1.0 * (ahead == 0), ahead, num_actions=2, start=(state == 10) & (action == 0)
+    )
+    solution = lsrl.fit(data, discount=0.9)
+    exact = 0.9**9 / (1 - 0.9**2)
+    assert lsrl.estimate_value(solution.policy, data, discount=0.9).value == pytest.approx(
+        exact, rel=1e-3
+    )
+    assert solution.report.value == pytest.approx(exact, rel=0.01)
+
+
+def test_centers_favour_where_the_log_is_thin():
+    obs = np.r_[np.random.default_rng(0).normal(0, 0.01, 9500), np.linspace(1, 10, 500)]
+    data = lsrl.Transitions(obs, np.zeros(10_000), np.zeros(10_000), obs, num_actions=1)
+    centers = np.asarray(jax.jit(kernel)(KEY, data).gaussians.centers)
+    assert (centers > 0).mean() > 0.4 and len(np.unique(centers)) > 250

@@ -51,3 +51,17 @@ def test_continuous_states_with_features_made_from_the_data():
         logged, abs=0.05
     )
     assert estimate.low < estimate.value < estimate.high
+
+
+def test_an_unstable_lstdq_gives_way_to_bounded_backups():
+    """The classic θ → 2θ pair. Every step pays 1, and the policy never takes the ending."""
+    rows = np.repeat([[1, 0, 2, 0], [2, 0, 2, 0], [2, 1, 2, 1]], [400, 20, 20], axis=0)
+    obs, action, next_obs, terminal = rows.T
+    data = lsrl.Transitions(
+        1.0 * obs, action, np.ones(440), 1.0 * next_obs, terminal, num_actions=2, start=obs == 2
+    )
+    features = lsrl.features.precomputed()
+    policy = lsrl.linear_policy(features, [[1.0], [0.0]], ())
+    assert lsrl.lstdq(data, features, policy=policy, discount=0.9).q(2.0)[0] < 0
+    estimate = lsrl.estimate_value(policy, data, discount=0.9, features=features)
+    assert estimate.value == pytest.approx(10, rel=1e-4) and estimate.low < 2

@@ -54,3 +54,8 @@ def test_a_second_sweep_compiles_nothing_but_sees_changed_globals(compilations):
     assert not compilations
     settings["scale"] = 0.0
     assert not lsrl.sweep(changing, 4)["result"].any()
+
+
+def test_worker_threads_keep_the_callers_precision(x64):
+    table = lsrl.sweep(lambda key, x: x + 1e-12, 2, {"x": [0.1, 0.2]}, chunk=1, progress=False)
+    np.testing.assert_array_equal(table["result"], table["x"] + 1e-12)
