@@ -8,11 +8,13 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.features import base
 from jaxlsrl.features.base import Sparse
 from jaxlsrl.numerics.precision import rounding
+from jaxlsrl.numerics.tiles import map_rows
 from jaxlsrl.numerics.transforms import any_in_batch
 from jaxlsrl.pytree import pytree
 
@@ -41,14 +43,21 @@ def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = Non
     legal = jnp.ones((len(values), len(tried)), bool) if legal is None else legal
 
     def narrow(allowed: Array) -> Array:
-        active = (values != 0).astype(values.dtype)
-        used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
-        for preferred in (tried.any(axis=1), base.dot(used, tried.astype(values.dtype)) > 0):
+        states = jax.lax.stop_gradient(phi)
+        here = map_rows(Partial(_tried_here, tried), states, values.shape[1])
+        for preferred in (tried.any(axis=1), here):
             narrowed = allowed & preferred
             allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
         return allowed
 
     return jax.lax.cond(any_in_batch(~tried.all()), narrow, lambda allowed: allowed, legal)
+
+
+def _tried_here(tried: Array, phi: Array | Sparse) -> Array:
+    values = base.values_of(phi)
+    active = (values != 0).astype(values.dtype)
+    used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
+    return base.dot(used, tried.astype(values.dtype)) > 0
 
 
 @pytree

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl.models.moments import Moments, basis_change, rebase
+from jaxlsrl.models.moments import Moments, basis_change
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.linear import selective_ridge, solve_blocks
 from jaxlsrl.numerics.precision import positive_or_one
@@ -21,14 +21,16 @@ def regress(moments: Moments, ridge: Array | None, targets: Array) -> Array:
         return solve_blocks(regularized_gram(moments, None), targets)
     whitener = ridge_whitener(moments, ridge)
     change = basis_change(moments, whitener)
-    return change @ solve_blocks(
-        regularized_gram(rebase(moments, whitener), ridge), change.T @ targets
-    )
+    gram = _with_ridge(change.T @ moments.mean("x", "x") @ change, whitener, moments.counts, ridge)
+    return change @ solve_blocks(gram, change.T @ targets)
 
 
-def unit_ridge(moments: Moments) -> Array:
-    """The identity on sums in the user's coordinates, as it looks on whitened means."""
-    return moments.whitener.T @ moments.whitener / positive_or_one(moments.counts.sum())
+def _with_ridge(gram: Array, whitener: Array, counts: Array, ridge: Array) -> Array:
+    """Adds λI to sums in the user's coordinates, as that looks on whitened means."""
+    unit = whitener.T @ whitener / positive_or_one(counts.sum())
+    # An absent action gets weights of 0, even when the ridge is 0.
+    absent = (counts == 0)[:, None, None] * jnp.eye(len(whitener), dtype=gram.dtype)
+    return gram + ridge * unit + absent
 
 
 def default_prior(moments: Moments, strength: float = 1e-2, floor: float = 1e-8) -> Array:
@@ -58,9 +60,7 @@ def regularized_gram(moments: Moments, ridge: Array | None) -> Array:
     gram = moments.mean("x", "x")
     if ridge is None:
         return gram + default_ridge(gram, action_priors(moments), moments.one_hot)
-    # An absent action gets weights of 0, even when the ridge is 0.
-    absent = (moments.counts == 0)[:, None, None] * jnp.eye(moments.num_features, dtype=gram.dtype)
-    return gram + ridge * unit_ridge(moments) + absent
+    return _with_ridge(gram, moments.whitener, moments.counts, ridge)
 
 
 def tried_features(moments: Moments, ridge: Array | None) -> Array:

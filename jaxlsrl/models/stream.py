@@ -21,7 +21,7 @@ from jaxlsrl.models.partition import Partition
 from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoirs, reservoir_of
 from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import compensated_add
-from jaxlsrl.numerics.transforms import compiled
+from jaxlsrl.numerics.transforms import compiled, either
 from jaxlsrl.pytree import pytree
 
 _CHUNK = 8192  # batches are cut or padded to this many rows, so that one compilation serves all
@@ -128,7 +128,7 @@ def _absorb(stream: Stream, data: Transitions, forgetting: Array) -> tuple[Strea
     new = jax.tree.map(lambda x, y: jnp.where(empty, x, y), old.scaled(0.0), new)
     # Each change of basis rounds the whole sum, so it waits until the old basis has gone stale.
     whitener = algebra.pooled_whitener(old, new)
-    old, lost = jax.lax.cond(
+    old, lost = either(
         _stretch(old.whitener, whitener) > _DRIFT,
         lambda: (algebra.rebase(old, whitener), jnp.zeros_like(lost)),
         lambda: (old, lost),

@@ -171,9 +171,8 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
             place = partial(lax.dynamic_update_slice_in_dim, start_index=k * size, axis=0)
             return jax.tree.map(place, results, tile)
 
-        return lax.fori_loop(
-            0, count, fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
-        )
+        results = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
+        return lax.fori_loop(0, count, fill, results)
 
     def recomputing(function: Callable[[Any], Any], rows: Any) -> Any:
         """For reverse mode, which would otherwise keep every intermediate of every row."""

@@ -1,6 +1,7 @@
 """Wrappers that decide how a function behaves under jit, vmap and grad."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -25,7 +26,19 @@ def jit(function: F) -> F:
     """`jax.jit` in full precision. Structure travels in the static fields of pytree arguments."""
     precise = full_precision(function)
     alone, nested = Standalone(precise), jax.jit(precise)
-    return cast(F, functools.wraps(function)(lambda *x: (alone if untraced() else nested)(*x)))
+    return _called_like(function, lambda *args: (alone if untraced() else nested)(*args))
+
+
+def _called_like(function: F, positional: Callable[..., Any]) -> F:
+    """`positional`, with the name and the keywords of `function`."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **keywords: Any) -> Any:
+        if keywords:
+            args = inspect.signature(function).bind(*args, **keywords).args
+        return positional(*args)
+
+    return cast(F, wrapped)
 
 
 def perturbed_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -100,15 +113,14 @@ def on_every_core(function: F, traced: Callable[..., Any] | None = None) -> F:
     split = custom_vmap(member)
     split.def_vmap(vmap_over_cores(member))
 
-    @functools.wraps(function)
-    def wrapped(*args: Any) -> Any:
+    def dispatch(*args: Any) -> Any:
         if untraced():
             return plain(*args)
         if only_batched(args) and is_concrete(jax.make_jaxpr(member)(*args).consts):
             return split(*args)
         return member(*args)
 
-    return cast(F, wrapped)
+    return _called_like(function, dispatch)
 
 
 def isolated(function: Callable[..., T], first: jax.Array, *others: Any) -> T:
