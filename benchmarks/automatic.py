@@ -12,7 +12,7 @@ import gymnasium
 import jax
 import numpy as np
 import pandas as pd
-from common import balanced, keys, mean_and_error, read_acrobot, run_sections, seconds
+from common import balanced, keys, markdown, mean_and_error, read_acrobot, run_sections, seconds
 
 import jaxlsrl as lsrl
 
@@ -154,15 +154,15 @@ def sepsis():
     expert = lsrl.linear_policy(
         lsrl.features.tabular(716), np.log(chances.T + 1e-30), ()
     ).with_rule(temperature=1)
-    for key in keys(3):
+    rows = []
+    for key in keys(10):
         data = lsrl.collect(key, env, steps=200_000, episodes=20_000, policy=expert)
         time, solution = seconds(partial(lsrl.fit, data, discount=1, progress=False))
-        for name, policy in [("expert", expert), (f"learned in {time:.1f} s", solution.policy)]:
-            print(
-                f"{name}: true {env.value(policy, discount=1):.4f}, {lsrl.estimate_value(policy, data, discount=1)}",
-                flush=True,
-            )
-    print(solution.report)
+        rows.append({"fit s": time})
+        for name, policy in [("expert", expert), ("learned", solution.policy)]:
+            rows[-1][f"{name}, true"] = f"{env.value(policy, discount=1):.4f}"
+            rows[-1][name] = f"{lsrl.estimate_value(policy, data, discount=1).value:.4f}"
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def summary_and_rows(
     return _moments(data, features, basis, factors, arrays, None), rows
 
 
-class Source(NamedTuple):
+class _Source(NamedTuple):
     """Row-aligned arrays, and the function that turns any tile of them into rows of features."""
 
     arrays: Any
@@ -84,12 +84,12 @@ class _Basis(NamedTuple):
     one_hot: Array
 
 
-def _feature_source(data: Transitions, features: FeatureMap) -> Source:
+def _feature_source(data: Transitions, features: FeatureMap) -> _Source:
     """A small log's features are computed once; a large log's on every pass, to save memory."""
     read = Partial(_read, features, row_tools.filler(data))
     if len(data) * dense_size(data, features) > _STORED_FEATURES:
-        return Source(data, read)
-    return Source(read(data), Partial(_unchanged))
+        return _Source(data, read)
+    return _Source(read(data), Partial(_unchanged))
 
 
 def _read(features: FeatureMap, stand_in: Array, data: Transitions) -> Rows:
@@ -150,7 +150,7 @@ def dense_size(data: Transitions, features: FeatureMap) -> int:
     return n
 
 
-def _find_basis(source: Source, weight: Array, ridge: Array | None) -> _Basis:
+def _find_basis(source: _Source, weight: Array, ridge: Array | None) -> _Basis:
     source, weight, ridge = jax.lax.stop_gradient((source, weight, ridge))
     n, real = jax.eval_shape(source.read, source.arrays).obs.shape[1], weight > 0
     indexed = (source.arrays, jnp.arange(len(weight), dtype=jnp.int32))

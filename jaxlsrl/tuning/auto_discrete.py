@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,7 +26,9 @@ from jaxlsrl.tuning.candidates import Candidate, SelectionReport, worst_return
 from jaxlsrl.tuning.splits import checksum, held_out, start_rows, weighted
 
 _LEAST_TRIES = (1, 6, 20, 60)
+_SPLITS = 2
 _MAX_ITERATIONS = 200  # a corridor can take one iteration a step
+_held_out, _start_rows = jit(held_out), jit(start_rows)
 
 
 def fit_discrete(
@@ -38,7 +41,11 @@ def fit_discrete(
 ) -> Solution:
     """Takes the number of tries with the best held-out value, or the best `score` if given."""
     indexed, states = off_policy.indexed(data, table)
-    half, starts = jit(held_out)(key, data, 0.5), jit(start_rows)(data)
+    certain, starts = _outcomes_are_certain(indexed), _start_rows(data)
+    halves = [_held_out(x, data, 0.5) for x in jax.random.split(key, _SPLITS)]
+    folds = [fold for half in halves for fold in ((half, ~half), (~half, half))]
+    if certain:  # where no outcome is luck, the whole log can both teach and judge
+        folds = [(data.weight > 0, data.weight > 0)]
 
     def solve(least: int) -> Solution:
         solution = _cautious(indexed, states, discount, float(least))
@@ -46,18 +53,14 @@ def fit_discrete(
         return dataclasses.replace(solution, policy=policy)
 
     def cross_validate(least: int) -> float:
-        # Where no outcome is luck, the whole log can both teach and judge.
-        folds = [(half | True,) * 2] if certain else [(half, ~half), (~half, half)]
         results = []
         for train, test in folds:
-            policy = _cautious(
-                weighted(indexed, train), states, discount, least / len(folds)
-            ).policy
+            # Half the tries would allow the same actions, and as many would admit the same luck.
+            policy = _cautious(weighted(indexed, train), states, discount, least / 2**0.5).policy
             results.append(_held_out_value(policy, weighted(indexed, test), starts, discount))
         return float(np.mean(results))
 
-    certain, scores = _outcomes_are_certain(indexed), []
-    options = _LEAST_TRIES[:1] if certain else _LEAST_TRIES
+    options, scores = _LEAST_TRIES[:1] if certain else _LEAST_TRIES, []
     with progress_bar(len(options), "fit", progress) as bar:
         for least in options:
             scores.append(cross_validate(least) if score is None else score(solve(least).policy))
