@@ -12,8 +12,7 @@ from jaxlsrl.data.space import Space
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import Precomputed
-from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.numerics.transforms import jit
+from jaxlsrl.numerics.precision import as_floating, full_precision
 from jaxlsrl.pytree import pytree, static
 from jaxlsrl.rules import Rule, allowed_actions, greedy, make_rule, over_actions
 
@@ -141,7 +140,8 @@ def probabilities_of(policy: Any, obs: Array, legal: Array | None) -> Array:
     return policy.probabilities(obs) if legal is None else policy.probabilities(obs, legal=legal)
 
 
-@jit
+@jax.jit
+@full_precision
 def draw(key: Array, probabilities: Array) -> Array:
     """An index drawn along the last axis, or −1 where the probabilities are NaN."""
     action = jax.random.categorical(key, jnp.log(probabilities)).astype(jnp.int32)
@@ -163,18 +163,21 @@ def _assess(policy: LinearPolicy, obs: Array, legal: Array | None) -> tuple[Arra
     )
 
 
-@jit
+@jax.jit
+@full_precision
 def _q(policy: LinearPolicy, obs: Array) -> Array:
     return _assess(policy, obs, None)[0]
 
 
-@jit
+@jax.jit
+@full_precision
 def _action(policy: LinearPolicy, obs: Array, legal: Array | None) -> Array:
     q, allowed, defined = _assess(policy, obs, legal)
     return jnp.where(defined, greedy(q, allowed), -1)
 
 
-@jit
+@jax.jit
+@full_precision
 def _probabilities(policy: LinearPolicy, obs: Array, legal: Array | None) -> Array:
     q, allowed, defined = _assess(policy, obs, legal)
     explorable = jnp.broadcast_to(True if legal is None else legal, q.shape)

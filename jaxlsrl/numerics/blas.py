@@ -25,13 +25,14 @@ class _SerialBlas:
     @functools.cached_property
     def _libraries(self) -> Any:
         importlib.import_module("scipy.linalg")  # JAX's LAPACK, which it loads only when compiling
-        return threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+        return threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self._limit = self._libraries.limit(limits=1)
+                self._before = [library.num_threads for library in self._libraries]
+                self._set([1] * len(self._before))
             self._users += 1
         try:
             yield
@@ -39,7 +40,11 @@ class _SerialBlas:
             with self._lock:
                 self._users -= 1
                 if self._users == 0:
-                    self._limit.restore_original_limits()
+                    self._set(self._before)
+
+    def _set(self, counts: list[int]) -> None:
+        for library, count in zip(self._libraries, counts, strict=True):
+            library.set_num_threads(count)
 
 
 serial_blas = _SerialBlas()

@@ -87,8 +87,12 @@ class Standalone:
         if not on_cpu():
             return self._usual, False
         leaves, structure = jax.tree.flatten(args)
-        order, scatter = _extents(self._usual, structure, tuple(map(jax.typeof, leaves)))
+        order, scatter = _extents(self._usual, structure, tuple(map(_type_of, leaves)))
         return self._usual if scatter > _LONG_SCATTER else self._quick, order in SERIAL_ORDERS
+
+
+def _type_of(leaf: Any) -> Any:
+    return leaf.aval if hasattr(leaf, "aval") else jax.typeof(leaf)  # the first is far quicker
 
 
 @functools.lru_cache(maxsize=256)
