@@ -87,12 +87,17 @@ def dense(features: FeatureMap, obs: Array) -> Array:
     features, obs = as_feature_map(features), jnp.asarray(obs)
     like = output_of(features, obs)
     if not isinstance(like, Sparse) and like.size <= NARROW:
-        return isolated(lambda obs, features: evaluate(features, obs), obs, features)
+        # Recomputed in reverse mode, since a conditional would write out every intermediate.
+        return isolated(jax.checkpoint(_evaluate_rows, prevent_cse=False), obs, features)
     output = evaluate(features, obs)
     if not isinstance(output, Sparse):
         return output
     zeros = jnp.zeros((len(obs), output.size), output.values.dtype)
     return zeros.at[jnp.arange(len(obs))[:, None], output.indices].add(output.values)
+
+
+def _evaluate_rows(obs: Array, features: FeatureMap) -> Any:
+    return evaluate(features, obs)
 
 
 def values_of(phi: Array | Sparse) -> Array:
