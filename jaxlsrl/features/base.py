@@ -1,7 +1,7 @@
 """What a feature map is, and how the library calls one."""
 
+import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -45,12 +45,23 @@ def as_feature_map(features: FeatureMap, obs: Any = None) -> FeatureMap:
     traced, output = jax.make_jaxpr(_call, return_shape=True)(features, row)
     if is_concrete(traced.consts):
         return features
-    replay = partial(_replay, traced.jaxpr, jax.tree.structure(output), row.dtype)
-    return jax.tree_util.Partial(replay, traced.consts, jax.tree.leaves(features))
+    leaves, origin = jax.tree.flatten(features)
+    replay = _Replay(origin, row, traced.jaxpr, jax.tree.structure(output))
+    return jax.tree_util.Partial(replay, traced.consts, leaves)
 
 
-def _replay(jaxpr: Any, output: Any, dtype: Any, captured: Any, leaves: Any, obs: Array) -> Any:
-    return output.unflatten(jax.core.eval_jaxpr(jaxpr, captured, *leaves, jnp.asarray(obs, dtype)))
+@dataclasses.dataclass(frozen=True)
+class _Replay:
+    """A traced feature map. Two traces of one map are equal, so their `Moments` can be merged."""
+
+    origin: Any
+    row: jax.ShapeDtypeStruct
+    jaxpr: Any = dataclasses.field(compare=False)
+    output: Any
+
+    def __call__(self, captured: Any, leaves: Any, obs: Array) -> Any:
+        obs = jnp.asarray(obs, self.row.dtype)
+        return self.output.unflatten(jax.core.eval_jaxpr(self.jaxpr, captured, *leaves, obs))
 
 
 def output_of(features: FeatureMap, obs: Any) -> Any:

@@ -81,13 +81,13 @@ def fit_discrete(
 
 
 def _outcomes_are_certain(data: Transitions) -> bool:
-    """Whether most rows repeat an earlier state and action, and always with the same outcome."""
+    """Whether most pairs of a state and an action recur, and always with the same outcome."""
     real = np.asarray(data.weight) > 0
     pair = (np.asarray(data.obs, np.int64) * data.num_actions + np.asarray(data.action))[real]
     _, first, which = np.unique(pair, return_index=True, return_inverse=True)
     outcomes = (np.asarray(data.reward), np.where(data.terminal, -1, data.next_obs))
     same = all((x[real] == x[real][first][which]).all() for x in outcomes)
-    return same and 2 * len(first) <= len(pair)
+    return same and bool((np.bincount(which) > 1).mean() >= 0.5)
 
 
 @jit

@@ -136,3 +136,14 @@ def test_one_gradient_through_a_batch_of_logs(x64, method):
 
     above, below = jax.vmap(loss)(0.5 + jnp.array([1e-6, -1e-6]))
     np.testing.assert_allclose(jax.grad(loss)(0.5), (above - below) / 2e-6, rtol=1e-5)
+
+
+def test_moments_of_one_closure_merge_under_a_trace():
+    @jax.jit
+    def rows(scale):
+        def features(x):
+            return scale * x
+
+        return lsrl.merge(*(lsrl.summarize(dense_data(i), features) for i in (0, 1))).counts.sum()
+
+    np.testing.assert_allclose(rows(2.0), sum(dense_data(i).weight.sum() for i in (0, 1)), 1e-5)

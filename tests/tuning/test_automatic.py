@@ -81,8 +81,8 @@ def test_the_automatic_fit_is_not_traced(lottery):
 
 
 def test_certain_outcomes_need_no_correction():
-    """A ring of 30 states that pays on the way through state 0. Most pairs are logged but once."""
-    state, action = np.divmod(np.r_[np.arange(60), np.zeros(200, int)], 2)
+    """A ring of 30 states that pays on the way through state 0. No pair is logged over twice."""
+    state, action = np.divmod(np.r_[np.arange(60), np.arange(40)], 2)
     ahead = (state + 2 * action - 1) % 30
     data = lsrl.Transitions(
         state, action, 1.0 * (ahead == 0), ahead, num_actions=2, start=(state == 10) & (action == 0)
@@ -100,3 +100,11 @@ def test_centers_favour_where_the_log_is_thin():
     data = lsrl.Transitions(obs, np.zeros(10_000), np.zeros(10_000), obs, num_actions=1)
     centers = np.asarray(jax.jit(kernel)(KEY, data).gaussians.centers)
     assert (centers > 0).mean() > 0.4 and len(np.unique(centers)) > 250
+
+
+def test_a_sure_action_does_not_vouch_for_gambles_tried_once():
+    rng = np.random.default_rng(0)
+    state, action = np.divmod(np.r_[np.arange(400), np.repeat(np.arange(40) * 10, 50)], 10)
+    reward = np.where(action == 0, 0.5, rng.normal(size=len(state)))
+    data = lsrl.Transitions(state, action, reward, state, np.ones(len(state)), num_actions=10)
+    assert (lsrl.fit(data, discount=1).policy.action(np.arange(40)) == 0).all()
