@@ -24,6 +24,11 @@ _WORTH_VECTORISING = 1024
 
 def jit(function: F) -> F:
     """`jax.jit` in full precision. Structure travels in the static fields of pytree arguments."""
+    return cast(F, _jit(function))
+
+
+@functools.lru_cache(maxsize=256)  # or `jit(f)(x)` inside a function would compile on every call
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
     precise = full_precision(function)
     alone, nested = Standalone(precise), jax.jit(precise)
     return _called_like(function, lambda *args: (alone if untraced() else nested)(*args))

@@ -28,7 +28,6 @@ from jaxlsrl.tuning.splits import checksum, held_out, start_rows, weighted
 _LEAST_TRIES = (1, 6, 20, 60)
 _SPLITS = 2
 _MAX_ITERATIONS = 200  # a corridor can take one iteration a step
-_held_out, _start_rows = jit(held_out), jit(start_rows)
 
 
 def fit_discrete(
@@ -41,8 +40,8 @@ def fit_discrete(
 ) -> Solution:
     """Takes the number of tries with the best held-out value, or the best `score` if given."""
     indexed, states = off_policy.indexed(data, table)
-    certain, starts = _outcomes_are_certain(indexed), _start_rows(data)
-    halves = [_held_out(x, data, 0.5) for x in jax.random.split(key, _SPLITS)]
+    certain, starts = _outcomes_are_certain(indexed), jit(start_rows)(data)
+    halves = [jit(held_out)(x, data, 0.5) for x in jax.random.split(key, _SPLITS)]
     folds = [fold for half in halves for fold in ((half, ~half), (~half, half))]
     if certain:  # where no outcome is luck, the whole log can both teach and judge
         folds = [(data.weight > 0, data.weight > 0)]
