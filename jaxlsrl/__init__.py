@@ -4,13 +4,18 @@ import importlib
 from types import ModuleType
 
 from jaxlsrl import envs, features, planners
-from jaxlsrl.data.datasets import from_d4rl, from_episodes, from_minari
 from jaxlsrl.data.ids import encode as encode_ids
-from jaxlsrl.data.tables import from_table
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.distributed import merge_hosts, summarize_distributed
 from jaxlsrl.envs.running import collect, evaluate, rollout
+from jaxlsrl.evaluation.estimate import estimate_value
+from jaxlsrl.evaluation.lstd import lstd, lstdq
+from jaxlsrl.evaluation.td import td, td_update
 from jaxlsrl.fit import fit
+from jaxlsrl.io.datasets import from_d4rl, from_episodes, from_minari
+from jaxlsrl.io.storage import load, save
+from jaxlsrl.io.tables import from_table
+from jaxlsrl.learn_features import learn_features, prediction_loss
 from jaxlsrl.models.bayes import prior_from, sample_posterior, uninformed_prior
 from jaxlsrl.models.gaussian import gaussian_model, joint_gaussian
 from jaxlsrl.models.linear_action import linear_action_model
@@ -21,19 +26,14 @@ from jaxlsrl.models.summary import summarize
 from jaxlsrl.numerics.sigma import fifth_order_points, sigma_points, unscented_transform
 from jaxlsrl.online.control import learn_online
 from jaxlsrl.online.sarsa import sarsa
-from jaxlsrl.planners.evaluation import lstd, lstdq
+from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lam import lam_api
 from jaxlsrl.planners.lspi import lspi
-from jaxlsrl.planners.solution import Solution, Status
 from jaxlsrl.planners.sppi import sppi
 from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
-from jaxlsrl.planners.td import td, td_update
 from jaxlsrl.policy import LinearPolicy, LinearValue, Policy, linear_policy
-from jaxlsrl.storage import load, save
-from jaxlsrl.tuning.estimate import estimate_value
-from jaxlsrl.tuning.feature_learning import learn_features, prediction_loss
-from jaxlsrl.tuning.sweep import sweep
+from jaxlsrl.sweep import sweep
 
 __all__ = [
     "LinearPolicy",

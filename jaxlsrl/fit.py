@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from jaxlsrl.auto.fit import fit_automatically
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.planners import lam, sppi
+from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lspi import lspi
-from jaxlsrl.planners.solution import Solution
-from jaxlsrl.tuning.auto import fit_automatically
 
 
 def fit(

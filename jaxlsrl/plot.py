@@ -14,7 +14,7 @@ from matplotlib.patches import Patch, Rectangle
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.maze import Maze
 from jaxlsrl.features.smooth import grid
-from jaxlsrl.planners.solution import History, Solution
+from jaxlsrl.planners.core.solution import History, Solution
 from jaxlsrl.policy import LinearPolicy
 
 

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import Precomputed
 from jaxlsrl.numerics.precision import as_floating, full_precision
-from jaxlsrl.pytree import pytree, static
 from jaxlsrl.rules import Rule, allowed_actions, greedy, make_rule, over_actions
 
 

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import any_in_batch
 from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.features import base
 from jaxlsrl.features.base import Sparse
 from jaxlsrl.numerics.precision import rounding
 from jaxlsrl.numerics.tiles import map_rows
-from jaxlsrl.numerics.transforms import any_in_batch
-from jaxlsrl.pytree import pytree
 
 
 def over_actions(combine: Callable[[Array, Array], Array], x: Array) -> Array:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 from jax import Array
 
+from jaxlsrl._jax.pytree import as_pytree, pytree, static
 from jaxlsrl.checks import require_count
-from jaxlsrl.pytree import as_pytree, pytree, static
 
 
 class Environment:

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.numerics.linear import solve
 from jaxlsrl.numerics.precision import as_floating, full_precision
-from jaxlsrl.pytree import pytree, static
 from jaxlsrl.rules import greedy
 
 

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlsrl.data.datasets import discrete_actions, flatten_parts
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.simulate import Evaluation, Step, env_indices
+from jaxlsrl.io.datasets import discrete_actions, flatten_parts
 
 
 class _Seen(NamedTuple):

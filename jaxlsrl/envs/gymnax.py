@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import is_concrete
-from jaxlsrl.data.datasets import discrete_actions
 from jaxlsrl.envs.base import Environment
-from jaxlsrl.pytree import pytree, static
+from jaxlsrl.io.datasets import discrete_actions
 
 
 @pytree

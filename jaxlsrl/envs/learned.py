@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.features.base import dense
 from jaxlsrl.models.gaussian import GaussianModel, gaussian_model
 from jaxlsrl.models.linear_action import LinearActionModel
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.pytree import pytree, static
 
 
 @pytree

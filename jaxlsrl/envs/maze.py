@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.features import FeatureMap, compose, rbf
-from jaxlsrl.pytree import pytree, static
 
 _TURN = np.pi / 12
 

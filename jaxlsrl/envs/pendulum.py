@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.features.smooth import RBF, grid, rbf
-from jaxlsrl.pytree import pytree, static
 
 
 @pytree

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import as_pytree
 from jaxlsrl.checks import as_float, in_range, is_concrete, require_count, require_in_range
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs import gym, simulate
@@ -12,7 +13,6 @@ from jaxlsrl.envs.base import Environment
 from jaxlsrl.envs.gymnax import from_gymnax
 from jaxlsrl.envs.simulate import Evaluation
 from jaxlsrl.policy import Policy
-from jaxlsrl.pytree import as_pytree
 
 
 def collect(

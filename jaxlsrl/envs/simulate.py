@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlsrl._jax.transforms import any_in_batch, on_every_core, with_derivative
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.numerics.precision import as_floating, full_precision
-from jaxlsrl.numerics.transforms import any_in_batch, on_every_core, with_derivative
 from jaxlsrl.policy import Policy, draw
 
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import as_pytree, pytree, static
+from jaxlsrl._jax.standalone import untraced
+from jaxlsrl._jax.transforms import NARROW, isolated
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.numerics.standalone import untraced
-from jaxlsrl.numerics.transforms import NARROW, isolated
-from jaxlsrl.pytree import as_pytree, pytree, static
 
 
 @pytree

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap, Sparse
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.pytree import pytree
 
 
 @pytree

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import require_count
 from jaxlsrl.data.ids import as_observations
 from jaxlsrl.features.base import Sparse, flat_observation
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.pytree import pytree, static
 
 
 def _state_index(obs: Array, size: int, name: str) -> tuple[Array, Array]:

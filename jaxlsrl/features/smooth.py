@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.features.base import flat_observation
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
 from jaxlsrl.numerics.precision import as_floating
-from jaxlsrl.pytree import pytree, static
 
 # Up to this many dimensions, a sum written out term by term fuses into one fast loop.
 _UNROLLED_DIMENSIONS = 16

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.checks import require_in_range
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
-from jaxlsrl.numerics.transforms import compiled
 
 
 def prior_from(moments: Moments, strength: Any) -> Moments:

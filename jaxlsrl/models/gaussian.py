@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.models.moments import Moments, rebase
 from jaxlsrl.models.ridge import action_priors
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.linear import block_diagonal, selective_ridge, solve
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
-from jaxlsrl.numerics.transforms import compiled
-from jaxlsrl.pytree import pytree
 
 
 @full_precision

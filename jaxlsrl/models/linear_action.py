@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
@@ -14,8 +16,6 @@ from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.ridge import regress
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
-from jaxlsrl.numerics.transforms import compiled
-from jaxlsrl.pytree import pytree
 
 
 class PredictionErrors(NamedTuple):

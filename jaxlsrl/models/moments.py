@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
@@ -17,8 +19,6 @@ from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
-from jaxlsrl.numerics.transforms import compiled
-from jaxlsrl.pytree import pytree, static
 
 
 @pytree

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.checks import require_count
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.combine import Standardization, standardize
 from jaxlsrl.numerics.precision import full_precision, positive_or_one
 from jaxlsrl.numerics.tiles import map_rows
-from jaxlsrl.pytree import pytree
 
 _SAMPLE = 4096
 _ROUNDS = 10

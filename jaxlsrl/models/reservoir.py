@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.pytree import pytree
 
 
 @pytree

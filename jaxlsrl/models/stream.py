@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import compiled, either
 from jaxlsrl.checks import as_float, in_range, is_concrete, require_count, require_in_range
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
@@ -21,8 +23,6 @@ from jaxlsrl.models.partition import Partition
 from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoirs, reservoir_of
 from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import compensated_add
-from jaxlsrl.numerics.transforms import compiled, either
-from jaxlsrl.pytree import pytree
 
 _CHUNK = 8192  # batches are cut or padded to this many rows, so that one compilation serves all
 _DRIFT = 8  # the mean squared stretch between two bases at which a stream changes to the new one

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlsrl._jax.transforms import NARROW, compiled
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.rows import Rows
@@ -23,7 +24,6 @@ from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.grouped import Factors, grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
 from jaxlsrl.numerics.precision import positive_or_one
-from jaxlsrl.numerics.transforms import NARROW, compiled
 
 _STORED_FEATURES = 2**19
 

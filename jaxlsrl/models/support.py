@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.data.space import Space
-from jaxlsrl.pytree import pytree
 
 
 @pytree

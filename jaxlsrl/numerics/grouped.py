@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlsrl._jax.standalone import on_cpu
+from jaxlsrl._jax.transforms import with_derivative
 from jaxlsrl.numerics import tiles
 from jaxlsrl.numerics.precision import full_precision
-from jaxlsrl.numerics.standalone import on_cpu
-from jaxlsrl.numerics.transforms import with_derivative
 
 # (a tile's rows, which of them to count) -> pairs (x, y) of shapes (p, T) and (q, T), with one
 # weighted, and 0 where not counted. Computing them tile by tile keeps wide factors out of main

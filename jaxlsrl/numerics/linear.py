@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlsrl.numerics.transforms import one_at_a_time
-from jaxlsrl.pytree import pytree
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import one_at_a_time
 
 # Dense systems past this many unknowns are refused: a fit holds several matrices of this order,
 # each 400 MB in float32, and solves one in every iteration.

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxlsrl._jax.transforms import with_derivative
 from jaxlsrl.numerics.precision import as_floating, full_precision
-from jaxlsrl.numerics.transforms import with_derivative
 
 _MAX_BOOST = 256  # of the jitter; a matrix that needs more is no covariance
 _MAX_FIFTH_ORDER = 300  # its points then take 200 MB

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlsrl.numerics.ordering import argsort_groups, true_first
+from jaxlsrl._jax.ordering import argsort_groups, true_first
+from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.transforms import with_derivative
 from jaxlsrl.numerics.precision import compensated_add
-from jaxlsrl.numerics.transforms import with_derivative
-from jaxlsrl.pytree import pytree, static
 
 # Up to this many additions into one total, plain float32 sums lose too little to correct.
 _SHORT_SUM = 64

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.checks import as_float, require_count, require_in_range
 from jaxlsrl.envs import simulate
 from jaxlsrl.envs.base import Environment
@@ -15,11 +16,10 @@ from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.stream import Stream, stream
 from jaxlsrl.numerics.precision import full_precision
+from jaxlsrl.planners.core.solution import Status
 from jaxlsrl.planners.lam import lam_api
-from jaxlsrl.planners.solution import Status
 from jaxlsrl.planners.sppi import sppi
 from jaxlsrl.policy import LinearPolicy
-from jaxlsrl.pytree import pytree
 from jaxlsrl.rules import Rule
 
 

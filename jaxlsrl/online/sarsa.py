@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxlsrl.checks import as_float, in_range, require_count, require_in_range
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.envs.simulate import select
+from jaxlsrl.evaluation.td import td_update
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.numerics.precision import full_precision
-from jaxlsrl.planners.td import td_update
 from jaxlsrl.policy import LinearPolicy, linear_policy
 
 

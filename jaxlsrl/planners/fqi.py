@@ -6,17 +6,18 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import compiled, jit
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.numerics.transforms import compiled, jit
-from jaxlsrl.planners import driver, lspi
-from jaxlsrl.planners.points import Choice, Tally
-from jaxlsrl.planners.problem import Equations, Problem, State, System, first_state, step
-from jaxlsrl.planners.settings import Options, Settings, default_tolerance, make_settings
-from jaxlsrl.planners.solution import Solution
-from jaxlsrl.pytree import pytree
+from jaxlsrl.planners import lspi
+from jaxlsrl.planners.core import driver
+from jaxlsrl.planners.core.points import Choice, Tally
+from jaxlsrl.planners.core.problem import Equations, Problem, State, System, first_state, step
+from jaxlsrl.planners.core.settings import Options, Settings, default_tolerance, make_settings
+from jaxlsrl.planners.core.solution import Solution
 
 __all__ = ["fqi", "init", "step"]
 

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.transforms import compiled, jit
 from jaxlsrl.checks import as_float, in_range, require_in_range
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
@@ -17,10 +19,9 @@ from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.summary import summary_and_rows
 from jaxlsrl.models.support import Support, as_support
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
-from jaxlsrl.numerics.transforms import compiled, jit
-from jaxlsrl.planners import driver
-from jaxlsrl.planners.points import Points, row_points
-from jaxlsrl.planners.problem import (
+from jaxlsrl.planners.core import driver
+from jaxlsrl.planners.core.points import Points, row_points
+from jaxlsrl.planners.core.problem import (
     Equations,
     Problem,
     State,
@@ -29,9 +30,8 @@ from jaxlsrl.planners.problem import (
     first_state,
     step,
 )
-from jaxlsrl.planners.settings import Options, Settings, make_settings
-from jaxlsrl.planners.solution import Solution
-from jaxlsrl.pytree import pytree
+from jaxlsrl.planners.core.settings import Options, Settings, make_settings
+from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.rules import allowed_actions
 
 __all__ = ["init", "lam_api", "step"]

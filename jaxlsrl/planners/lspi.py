@@ -6,18 +6,18 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.transforms import compiled, jit
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models.summary import summary_and_rows
-from jaxlsrl.numerics.transforms import compiled, jit
-from jaxlsrl.planners import driver, sparse
-from jaxlsrl.planners.action_values import ActionValues, regression
-from jaxlsrl.planners.points import row_points
-from jaxlsrl.planners.problem import Problem, State, dense_problem, first_state, step
-from jaxlsrl.planners.settings import Options, Settings, make_settings
-from jaxlsrl.planners.solution import Solution
+from jaxlsrl.planners.core import driver, sparse
+from jaxlsrl.planners.core.action_values import ActionValues, regression
+from jaxlsrl.planners.core.points import row_points
+from jaxlsrl.planners.core.problem import Problem, State, dense_problem, first_state, step
+from jaxlsrl.planners.core.settings import Options, Settings, make_settings
+from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.rules import allowed_actions
 
 __all__ = ["init", "lspi", "step"]

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxlsrl._jax.pytree import as_pytree
+from jaxlsrl._jax.transforms import compiled, either, jit
 from jaxlsrl.checks import as_float, is_concrete
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
@@ -19,14 +21,12 @@ from jaxlsrl.models.ridge import ridge_whitener
 from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, SigmaPoints, sigma_points
-from jaxlsrl.numerics.transforms import compiled, either, jit
-from jaxlsrl.planners import driver
-from jaxlsrl.planners.action_values import ActionValues, Regression, regression
-from jaxlsrl.planners.points import Points
-from jaxlsrl.planners.problem import Problem, State, dense_problem, first_state, step
-from jaxlsrl.planners.settings import Options, Settings, make_settings
-from jaxlsrl.planners.solution import Solution
-from jaxlsrl.pytree import as_pytree
+from jaxlsrl.planners.core import driver
+from jaxlsrl.planners.core.action_values import ActionValues, Regression, regression
+from jaxlsrl.planners.core.points import Points
+from jaxlsrl.planners.core.problem import Problem, State, dense_problem, first_state, step
+from jaxlsrl.planners.core.settings import Options, Settings, make_settings
+from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.rules import allowed_actions
 
 __all__ = ["init", "sppi", "step"]

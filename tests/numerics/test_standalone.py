@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from jaxlsrl.numerics import ordering
+from jaxlsrl._jax import ordering
+from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.numerics.linear import solve
-from jaxlsrl.numerics.transforms import compiled
 
 
 @compiled

@@ -1,0 +1,1 @@
+"""The automatic fit and its report."""

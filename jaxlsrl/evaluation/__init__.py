@@ -1,0 +1,1 @@
+"""The value of a fixed policy: LSTD, TD and off-policy estimates."""

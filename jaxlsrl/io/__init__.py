@@ -1,0 +1,1 @@
+"""Tables, dataset formats and saved files."""

@@ -1,0 +1,1 @@
+"""What all planners share: the problem, the loop, its gradient rule and the solution."""

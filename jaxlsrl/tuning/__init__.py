@@ -1,1 +1,0 @@
-"""Sweeps, off-policy evaluation, automatic selection and feature learning."""
