@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features import base
@@ -28,6 +29,7 @@ class Policy(Protocol):
     def sample(self, key: Array, obs: Any) -> Array: ...
 
 
+@saved_as("held_out_value")
 @pytree
 class HeldOutValue:
     """A policy's cross-validated value on its own log, which `estimate_value` recognises."""
@@ -37,6 +39,7 @@ class HeldOutValue:
     value: Array
 
 
+@saved_as("policy")
 @pytree
 class LinearPolicy:
     """Acts on Q(s, a) = weights[a] · φ(s). Planners return one, and `linear_policy` builds one.

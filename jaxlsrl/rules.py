@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import any_in_batch
 from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.features import base
@@ -60,6 +61,7 @@ def _tried_here(tried: Array, phi: Array | Sparse) -> Array:
     return base.dot(used, tried.astype(values.dtype)) > 0
 
 
+@saved_as("rule")
 @pytree
 class Rule:
     """Greedy, or Boltzmann with a `temperature`; then uniformly random with chance `epsilon`."""

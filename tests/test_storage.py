@@ -87,8 +87,8 @@ def test_damaged_foreign_and_newer_files(policy, tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a jaxlsrl file, or it is truncated"):
             lsrl.load(path)
-    np.savez(path, manifest=json.dumps({"format": "jaxlsrl", "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    np.savez(path, manifest=json.dumps({"format": "jaxlsrl", "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         lsrl.load(path)
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import ids
 
 
+@saved_as("space")
 @dataclasses.dataclass(frozen=True)
 class Space:
     """What observations and actions look like."""

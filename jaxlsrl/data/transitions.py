@@ -15,7 +15,10 @@ from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.data import faults, ids
 from jaxlsrl.data.space import Space
 
-_COLUMNS = ("action", "reward", "terminal", "weight", "episode", "start", "next_action")
+_COLUMNS = (
+    *("action", "reward", "terminal", "weight", "episode", "start", "next_action"),
+    *("propensity", "duration"),
+)
 _MASKS = ("legal", "next_legal")
 ROW_FIELDS = ("obs", "next_obs", *_COLUMNS, *_MASKS)
 
@@ -34,6 +37,8 @@ class Transitions:
         episode: (T,) which episode each row is from. An episode's rows are in time order.
         start: (T,) the rows that begin an episode; by default the first row of each.
         next_action: (T,) the action taken at `next_obs`.
+        propensity: (T,) the chance that the logger gave the action it took.
+        duration: (T,) a row's length in steps; `next_obs` is discounted by `discount ** duration`.
         legal, next_legal: (T, num_actions) the actions allowed at `obs` and at `next_obs`.
         labels: the user's name for each action index.
         report: what a reader such as `from_table` kept and dropped; None after a JAX transform.
@@ -52,6 +57,8 @@ class Transitions:
     episode: Array | None
     start: Array | None
     next_action: Array | None
+    propensity: Array | None
+    duration: Array | None
     legal: Array | None
     next_legal: Array | None
     labels: tuple[Hashable, ...] | None
@@ -70,6 +77,8 @@ class Transitions:
         episode: Any = None,
         start: Any = None,
         next_action: Any = None,
+        propensity: Any = None,
+        duration: Any = None,
         legal: Any = None,
         next_legal: Any = None,
         labels: Sequence[Hashable] | None = None,
@@ -81,7 +90,9 @@ class Transitions:
             if not len(set(labels)) == len(labels) == num_actions:
                 raise ValueError(f"labels must be {num_actions} distinct values, not {labels}.")
         values = (obs, next_obs, action, reward, terminal, weight, episode, start, next_action)
-        fields = dict(zip(ROW_FIELDS, (*values, legal, next_legal), strict=True))
+        fields = dict(
+            zip(ROW_FIELDS, (*values, propensity, duration, legal, next_legal), strict=True)
+        )
         vars(self).update(_checked(fields, num_actions))
         vars(self).update(num_actions=int(num_actions), labels=labels, report=report)
 
@@ -184,6 +195,8 @@ def _shaped(xp: ModuleType, fields: dict[str, Any], num_actions: int) -> dict[st
     fields["reward"] = ids.to_float(fields["reward"])
     if fields["terminal"] is None:
         fields["terminal"] = xp.zeros(rows, bool)
+    for name in ("propensity", "duration"):
+        fields[name] = None if fields[name] is None else ids.to_float(fields[name])
     weight = fields["weight"]
     fields["weight"] = xp.ones_like(fields["reward"]) if weight is None else ids.to_float(weight)
     return fields

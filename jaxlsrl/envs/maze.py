@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.features import FeatureMap, compose, rbf
 
@@ -71,6 +72,7 @@ class Maze(Environment):
         return hits.any() | ((end < 0) | (end > 1)).any()
 
 
+@saved_as("heading")
 @pytree
 class Heading:
     """(x, y, θ) as (x, y, 0.8 cos θ, 0.8 sin θ)."""

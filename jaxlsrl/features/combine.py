@@ -7,11 +7,13 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap, Sparse
 from jaxlsrl.numerics.precision import as_floating
 
 
+@saved_as("precomputed")
 @pytree
 class Precomputed:
     """See `precomputed`."""
@@ -25,6 +27,7 @@ def precomputed() -> Precomputed:
     return Precomputed()
 
 
+@saved_as("concatenation")
 @pytree
 class Concatenation:
     """See `concatenate`."""
@@ -47,6 +50,7 @@ def concatenate(*parts: FeatureMap) -> Concatenation:
     return Concatenation(tuple(map(base.as_feature_map, parts)))
 
 
+@saved_as("composition")
 @pytree
 class Composition:
     """See `compose`."""
@@ -64,6 +68,7 @@ def compose(*stages: FeatureMap) -> Composition:
     return Composition(tuple(map(base.as_feature_map, stages)))
 
 
+@saved_as("standardization")
 @pytree
 class Standardization:
     """See `standardize`."""

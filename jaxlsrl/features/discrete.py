@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.checks import require_count
 from jaxlsrl.data.ids import as_observations
 from jaxlsrl.features.base import Sparse, flat_observation
@@ -23,6 +24,7 @@ def _state_index(obs: Array, size: int, name: str) -> tuple[Array, Array]:
     return index, jnp.where(index == obs, 1.0, jnp.nan)
 
 
+@saved_as("tabular")
 @pytree
 class Tabular:
     """One feature for each of the states 0, …, size − 1; see `tabular`."""
@@ -33,6 +35,7 @@ class Tabular:
         return Sparse(*_state_index(obs, self.size, "tabular"), self.size)
 
 
+@saved_as("state_table")
 @pytree
 class StateTable:
     """One feature for each row of `states`, which are in lexicographic order; see `tabular`."""
@@ -77,6 +80,7 @@ def tabular(states: Any) -> Tabular | StateTable:
     return StateTable(jnp.asarray(rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]))
 
 
+@saved_as("lookup")
 @pytree
 class Lookup:
     """See `lookup`."""
@@ -96,6 +100,7 @@ def lookup(table: Any) -> Lookup:
     return Lookup(table)
 
 
+@saved_as("tiles")
 @pytree
 class Tiles:
     """See `tiles`."""

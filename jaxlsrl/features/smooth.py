@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.features.base import flat_observation
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
@@ -18,6 +19,7 @@ from jaxlsrl.numerics.precision import as_floating
 _UNROLLED_DIMENSIONS = 16
 
 
+@saved_as("rbf")
 @pytree
 class RBF:
     """See `rbf`."""
@@ -74,6 +76,7 @@ def grid(*axes: Any) -> np.ndarray:
     return np.stack(np.meshgrid(*map(np.asarray, axes), indexing="ij"), -1).reshape(-1, len(axes))
 
 
+@saved_as("polynomial")
 @pytree
 class Polynomial:
     """See `polynomial`."""
@@ -97,6 +100,7 @@ def polynomial(degree: int) -> Polynomial:
     return Polynomial(degree)
 
 
+@saved_as("cosines")
 @pytree
 class Cosines:
     """cos(frequencies · (obs − origin) / width + phases); see `fourier` and `random_fourier`."""

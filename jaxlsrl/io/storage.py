@@ -13,40 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlsrl.data.space import Space
-from jaxlsrl.envs.maze import Heading
-from jaxlsrl.features import combine, discrete, smooth
+from jaxlsrl._jax.registry import CLASSES, NAMES
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.models.partition import Partition
-from jaxlsrl.policy import HeldOutValue, LinearPolicy
-from jaxlsrl.rules import Rule
+from jaxlsrl.policy import LinearPolicy
 
-FORMAT_VERSION = 1
-
-# These names and the classes' field names are the file format. A change needs a new version,
-# with a migration of older manifests in `load`.
-_CLASSES: dict[str, Any] = {
-    "policy": LinearPolicy,
-    "moments": Moments,
-    "rule": Rule,
-    "held_out_value": HeldOutValue,
-    "space": Space,
-    "partition": Partition,
-    "rbf": smooth.RBF,
-    "polynomial": smooth.Polynomial,
-    "cosines": smooth.Cosines,
-    "tabular": discrete.Tabular,
-    "state_table": discrete.StateTable,
-    "lookup": discrete.Lookup,
-    "tiles": discrete.Tiles,
-    "precomputed": combine.Precomputed,
-    "concatenation": combine.Concatenation,
-    "composition": combine.Composition,
-    "standardization": combine.Standardization,
-    "heading": Heading,
-}
-_NAMES = {cls: name for name, cls in _CLASSES.items()}
+FORMAT_VERSION = 2
 
 
 def save(path: str | os.PathLike[str], x: LinearPolicy | Moments) -> None:
@@ -107,7 +79,7 @@ def load(path: str | os.PathLike[str], features: FeatureMap | None = None) -> An
 def _is_ours(x: Any) -> bool:
     """Whether a feature map can be rebuilt without the user's code."""
     parts = getattr(x, "parts", ()) or getattr(x, "stages", ())
-    return type(x) in _NAMES and all(map(_is_ours, parts))
+    return type(x) in NAMES and all(map(_is_ours, parts))
 
 
 def _encode(x: Any, arrays: dict[str, Any]) -> Any:
@@ -120,10 +92,10 @@ def _encode(x: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if callable(x) and not _is_ours(x):
         return {"user_map": _encode(tuple(jax.tree.leaves(x)), arrays)}
-    if type(x) not in _NAMES:
+    if type(x) not in NAMES:
         raise TypeError(f"Labels must be numbers, strings or tuples to be saved, but one is {x!r}.")
     fields = {f.name: _encode(getattr(x, f.name), arrays) for f in dataclasses.fields(x)}
-    return {"type": _NAMES[type(x)], "fields": fields}
+    return {"type": NAMES[type(x)], "fields": fields}
 
 
 def _decode(x: Any, arrays: dict[str, Any], features: FeatureMap | None) -> Any:
@@ -136,7 +108,7 @@ def _decode(x: Any, arrays: dict[str, Any], features: FeatureMap | None) -> Any:
     if "user_map" in x:
         return _restore(features, _decode(x["user_map"], arrays, None))
     fields = {name: _decode(value, arrays, features) for name, value in x["fields"].items()}
-    return _CLASSES[x["type"]](**fields)
+    return CLASSES[x["type"]](**fields)
 
 
 def _restore(features: FeatureMap | None, saved: tuple[Any, ...]) -> FeatureMap:

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import compiled
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
@@ -21,6 +22,7 @@ from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
 
 
+@saved_as("moments")
 @pytree
 class Moments:
     """Each action's weighted sum of z zᵀ over its rows, for z = [1, x, r, y].

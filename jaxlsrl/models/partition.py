@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.checks import require_count
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
@@ -19,6 +20,7 @@ _SAMPLE = 4096
 _ROUNDS = 10
 
 
+@saved_as("partition")
 @pytree
 class Partition:
     """A row's component is the center nearest its scaled next state. Terminals have their own."""
