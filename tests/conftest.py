@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 # The tests' time is nearly all tracing and compiling, and their problems are small. These settings
 # go through the environment so that subprocesses and notebooks share them.
@@ -13,6 +14,28 @@ import pytest
 
 gc.set_threshold(200_000, 50, 100)  # JAX's caches hold millions of objects, which are slow to scan
 
+_QUICK = "jax_disable_most_optimizations"
+_QUICK_BY_DEFAULT = jax.config.read(_QUICK)
+_MAPS = Path("/proc/self/maps")
+
+
+def _optimized(item):
+    return item.path.name.startswith("test_float32") or bool(item.get_closest_marker("optimized"))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not _optimized(item))  # so that a worker switches only once
+
+
+def pytest_runtest_setup(item):
+    """Compiles as users do for the tests of float32 accuracy, and quickly for the others."""
+    quick = _QUICK_BY_DEFAULT and not _optimized(item)
+    # Each loaded program maps memory, and Linux allows a process 65,530 maps.
+    crowded = _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 40_000
+    if crowded or quick != jax.config.read(_QUICK):
+        jax.config.update(_QUICK, quick)
+        jax.clear_caches()  # they do not tell the two kinds of program apart
+
 
 @pytest.fixture
 def x64():
@@ -22,7 +45,7 @@ def x64():
 
 @pytest.fixture
 def compilations():
-    """A list that grows by one for each program that XLA compiles."""
+    """A list that grows by one for each program that XLA compiles or loads from its cache."""
     events = []
 
     def listen(name, duration, **_):
