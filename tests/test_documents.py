@@ -1,26 +1,28 @@
-"""The README's examples and the notebooks run."""
+"""The manual's examples and the notebooks run."""
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_readmes_first_example(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[
-        1
-    ]
-    output = subprocess.run(
-        [sys.executable, "-c", example], cwd=tmp_path, capture_output=True, check=True
-    )
-    assert float(output.stdout) > 2000
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_page(page, tmp_path, monkeypatch):
+    """A page's blocks run in order, in one namespace, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        lines_above = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks find the line
+        exec(compile(lines_above + block[1], page, "exec"), namespace)
+    plt.close("all")
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda x: x.stem)
