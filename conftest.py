@@ -10,7 +10,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, starvin
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax
+import numpy as np
 import pytest
+
+import jaxlsrl
 
 gc.set_threshold(200_000, 50, 100)  # JAX's caches hold millions of objects, which are slow to scan
 
@@ -55,3 +58,8 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _names_for_docstring_examples(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jax.numpy, np=np, lsrl=jaxlsrl)
