@@ -144,7 +144,9 @@ class Ferry(Task):
         drift = state["current"] * 4 * (x * (1 - x)).clip(0) + 0.15 * rng.normal(size=n)
         x, y = x + 0.04 * np.cos(heading), state["along"] + 0.04 * (np.sin(heading) + drift)
         wrecked = (np.hypot(x - 0.55, y - 0.15) < 0.1) | (abs(y) > 1) | (x < -0.2)
-        reward = 10 * (x >= 1) * np.exp(-((y / 0.15) ** 2)) - 10 * wrecked + rng.normal(-0.1, 0.2, n)
+        reward = (
+            10 * (x >= 1) * np.exp(-((y / 0.15) ** 2)) - 10 * wrecked + rng.normal(-0.1, 0.2, n)
+        )
         changed = {"across": x, "along": y, "heading": heading, "radio": rng.random(n)}
         return state | changed, reward, wrecked | (x >= 1)
 
