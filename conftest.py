@@ -1,5 +1,7 @@
 import gc
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 # The tests' time is nearly all tracing and compiling, and their problems are small. These settings
@@ -21,6 +23,9 @@ _QUICK = "jax_disable_most_optimizations"
 _QUICK_BY_DEFAULT = jax.config.read(_QUICK)
 _MAPS = Path("/proc/self/maps")
 
+# Its example needs gymnax, which `make test` installs in an environment of its own.
+collect_ignore = [] if importlib.util.find_spec("gymnax") else ["jaxlsrl/envs/gymnax.py"]
+
 
 def _optimized(item):
     return item.path.name.startswith("test_float32") or bool(item.get_closest_marker("optimized"))
@@ -38,6 +43,11 @@ def pytest_runtest_setup(item):
     if crowded or quick != jax.config.read(_QUICK):
         jax.config.update(_QUICK, quick)
         jax.clear_caches()  # they do not tell the two kinds of program apart
+
+
+def pytest_runtest_teardown():
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

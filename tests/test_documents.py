@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -22,7 +21,6 @@ def test_page(page, tmp_path, monkeypatch):
     for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks find the line
         exec(compile(lines_above + block[1], page, "exec"), namespace)
-    plt.close("all")
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda x: x.stem)

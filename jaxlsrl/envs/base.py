@@ -1,17 +1,26 @@
 """What an environment is: `reset` and `step`, as pure functions."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar, cast
 
-import jax
 from jax import Array
 
 from jaxlsrl._jax.pytree import as_pytree, pytree, static
 from jaxlsrl.checks import require_count
 
+State = TypeVar("State")  # any pytree of arrays
+Outcome: TypeAlias = tuple[State, Array, Array]  # next state, reward, terminal
 
-class Environment:
-    """The base of all environments, which are pytrees. `environment` makes one from functions."""
+
+class Environment(Generic[State]):
+    """The base of all environments, which are pytrees. `environment` makes one from functions.
+
+    Each method handles one state. Use `jax.vmap` for several.
+
+    Attributes:
+        num_actions: the actions are 0 to `num_actions` − 1.
+        horizon: the time limit of an episode, or None.
+    """
 
     if TYPE_CHECKING:
 
@@ -19,68 +28,90 @@ class Environment:
         def num_actions(self) -> int: ...
 
         @property
-        def horizon(self) -> int | None:
-            """The time limit of an episode."""
+        def horizon(self) -> int | None: ...
 
-    def reset(self, key: Array) -> Any:
+    def reset(self, key: Array) -> State:
         """A first state."""
         raise NotImplementedError
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Array, Array]:
-        """The next state, the reward, and whether the episode has truly ended."""
+    def step(self, key: Array, state: State, action: Array) -> Outcome[State]:
+        """The next state, the scalar reward, and whether the episode has truly ended."""
         raise NotImplementedError
 
-    def observe(self, state: Any) -> Array:
-        """What a policy sees."""
-        return state
+    def observe(self, state: State) -> Array:
+        """What a policy sees, which is by default the state."""
+        return cast(Array, state)
 
-    def legal(self, state: Any) -> Array | None:
-        """A mask of the allowed actions, if they depend on the state."""
+    def legal(self, state: State) -> Array | None:
+        """An (A,) mask of the allowed actions, or None if all are always allowed."""
         return None
 
-    def truncated(self, state: Any) -> Array | bool:
-        """Whether the episode is cut off here, for any reason but `horizon`."""
+    def truncated(self, state: State) -> Array | bool:
+        """Whether the episode is cut off in this state, for any reason but `horizon`."""
         return False
+
+    def advance(
+        self, key: Array, state: State, action: Array
+    ) -> tuple[State, Array, Array, Array | bool]:
+        """The results of `step`, and whether the episode is cut off after it."""
+        after, reward, terminal = self.step(key, state, action)
+        return after, reward, terminal, self.truncated(after)
 
 
 @pytree
-class Custom(Environment):
+class Custom(Environment[State]):
     """See `environment`."""
 
-    reset_function: Any
-    step_function: Any
-    observe_function: Any
-    legal_function: Any
+    reset_function: Callable[[Array], State]
+    step_function: Callable[[Array, State, Array], Outcome[State]]
+    observe_function: Callable[[State], Array] | None
+    legal_function: Callable[[State], Array] | None
     num_actions: int = static()
     horizon: int | None = static(default=None)
 
-    def reset(self, key: Array) -> Any:
+    def reset(self, key: Array) -> State:
         return self.reset_function(key)
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Array, Array]:
+    def step(self, key: Array, state: State, action: Array) -> Outcome[State]:
         return self.step_function(key, state, action)
 
-    def observe(self, state: Any) -> Array:
-        return state if self.observe_function is None else self.observe_function(state)
+    def observe(self, state: State) -> Array:
+        return cast(Array, state) if self.observe_function is None else self.observe_function(state)
 
-    def legal(self, state: Any) -> Array | None:
+    def legal(self, state: State) -> Array | None:
         return None if self.legal_function is None else self.legal_function(state)
 
 
 def environment(
-    reset: Callable[[jax.Array], Any],
-    step: Callable[..., Any],
+    reset: Callable[[Array], State],
+    step: Callable[[Array, State, Array], Outcome[State]],
     *,
     num_actions: int,
     horizon: int | None = None,
-    observe: Callable[[Any], Any] | None = None,
-    legal: Callable[[Any], Any] | None = None,
-) -> Environment:
-    """An environment from `reset(key)` and `step(key, state, action)`.
+    observe: Callable[[State], Array] | None = None,
+    legal: Callable[[State], Array] | None = None,
+) -> Environment[State]:
+    """An environment from JAX functions of one state, which may be any pytree of arrays.
 
-    `step` returns (next state, reward, terminal). The state is the observation, unless `observe`
-    maps it to one; `legal` maps it to a mask of the allowed actions.
+    Args:
+        reset: maps a key to a first state.
+        step: maps a key, a state and an action to the next state, the reward, and whether the
+            episode has truly ended. A time limit is not an ending.
+        num_actions: the actions are 0 to `num_actions` − 1.
+        horizon: the time limit of an episode.
+        observe: maps a state to the array that a policy sees. By default that is the state.
+        legal: maps a state to an (A,) mask of the allowed actions.
+
+    Returns:
+        An environment for `collect`, `evaluate`, `rollout`, `sarsa` and `learn_online`.
+
+    Example:
+        >>> def step(key, fuel, action):
+        ...     return fuel - 1, fuel, fuel == 1
+        >>> env = lsrl.envs.environment(lambda key: jnp.array(3.0), step, num_actions=2)
+        >>> lsrl.collect(jax.random.key(0), env, steps=5).reward.tolist()
+        [3.0, 2.0, 1.0, 3.0, 2.0]
     """
     require_count(num_actions=num_actions, horizon=horizon)
-    functions: list[Any] = [as_pytree(f) for f in (reset, step, observe, legal)]
+    functions = map(as_pytree, (reset, step, observe, legal))
     return Custom(*functions, num_actions=num_actions, horizon=horizon)  # type: ignore[misc]

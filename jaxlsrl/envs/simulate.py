@@ -61,8 +61,10 @@ def env_indices(policy: Any, actions: range) -> np.ndarray:
     return np.arange(count, dtype=np.int32)
 
 
-def advance(keys: Any, env: Environment, policy: Policy | None, state: Any) -> tuple[Any, Step]:
-    """One step, with one key for the policy and one for the environment."""
+def advance(
+    keys: Any, env: Environment, policy: Policy | None, state: Any
+) -> tuple[Any, Step, Array]:
+    """The next state, the row, and whether the episode is over. The first key is the policy's."""
     obs, legal = env.observe(state), env.legal(state)
     if policy is not None:
         indices = env_indices(policy, range(env.num_actions))
@@ -74,10 +76,11 @@ def advance(keys: Any, env: Environment, policy: Policy | None, state: Any) -> t
         action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
     else:
         action = draw(keys[0], legal / legal.sum())
-    after, reward, terminal = env.step(keys[1], state, action)
+    after, reward, terminal, truncated = env.advance(keys[1], state, action)
     reward = jnp.where(action < 0, jnp.nan, as_floating(reward))
     terminal = jnp.asarray(terminal, bool)
-    return after, Step(obs, action, reward, env.observe(after), terminal, legal, env.legal(after))
+    step = Step(obs, action, reward, env.observe(after), terminal, legal, env.legal(after))
+    return after, step, terminal | truncated
 
 
 def select(condition: Array, chosen: Any, other: Any) -> Any:
@@ -104,8 +107,8 @@ def record(
 
     def turn(carry: tuple[Any, Array], drawn: tuple[Array, Any]) -> tuple[Any, Any]:
         (state, time), (keys, fresh) = carry, drawn
-        state, step = advance(keys, env, policy, select(time == 0, fresh, state))
-        over = step.terminal | env.truncated(state) | (time + 1 == (horizon or steps + 1))
+        state, step, over = advance(keys, env, policy, select(time == 0, fresh, state))
+        over |= time + 1 == (horizon or steps + 1)
         return (state, jnp.where(over, 0, time + 1)), (step, time == 0, over)
 
     keys, fresh = jax.vmap(draw_for)(jax.random.split(key, steps))
@@ -159,9 +162,9 @@ def _episode(
     horizon: int, early: bool, key: Array, env: Environment, policy: Any, start: Any, discount: Any
 ) -> Evaluation:
     def turn(time: Array, episode: _Episode) -> _Episode:
-        state, step = advance(_keys_at(key, time), env, policy, episode.state)
+        state, step, over = advance(_keys_at(key, time), env, policy, episode.state)
         total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
-        running = ~(step.terminal | env.truncated(state) | (step.action < 0))
+        running = ~(over | (step.action < 0))
         after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
         return select(episode.running, after, episode)
 

@@ -58,12 +58,12 @@ def _sarsa(
     def turn(carry: tuple[Any, ...], key: Array) -> tuple[tuple[Any, ...], None]:
         weights, state, action, time = carry
         step_key, next_key, reset_key, first_key = jax.random.split(key, 4)
-        after, reward, terminal = env.step(step_key, state, action)
+        after, reward, terminal, truncated = env.advance(step_key, state, action)
         next_action = act(next_key, weights, after)
         next_phi = jnp.where(terminal, 0, stacked(after, next_action))
         change = td_update(weights, stacked(state, action), reward, next_phi, discount=discount)
         weights += step_size * change
-        over = terminal | env.truncated(after) | (time + 1 == (env.horizon or steps + 1))
+        over = terminal | truncated | (time + 1 == (env.horizon or steps + 1))
         fresh = env.reset(reset_key)
         restart = (fresh, act(first_key, weights, fresh), 0)
         return (weights, *select(over, restart, (after, next_action, time + 1))), None
