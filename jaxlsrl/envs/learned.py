@@ -3,14 +3,12 @@
 Act in them with `policy.on_features()`.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
-from jaxlsrl.envs.base import Environment
+from jaxlsrl.envs.base import Environment, Outcome
 from jaxlsrl.features.base import dense
 from jaxlsrl.models.gaussian import GaussianModel, gaussian_model
 from jaxlsrl.models.linear_action import LinearActionModel
@@ -18,7 +16,7 @@ from jaxlsrl.models.moments import Moments
 
 
 @pytree
-class GaussianMDP(Environment):
+class GaussianMDP(Environment[Array]):
     """The generative model of the SPPI paper's Eq. 11 and 12; see `gaussian_mdp`."""
 
     model: GaussianModel
@@ -31,17 +29,32 @@ class GaussianMDP(Environment):
     def reset(self, key: Array) -> Array:
         return self.model.sample_state(key)
 
-    def step(self, key: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+    def step(self, key: Array, state: Array, action: Array) -> Outcome[Array]:
         return *self.model.sample(key, state, action), jnp.array(False)
 
 
 def gaussian_mdp(moments: Moments, *, horizon: int | None = None) -> GaussianMDP:
-    """The Gaussian MDP that fits the moments. It starts from a Gaussian fit to the logged φ(s)."""
+    """The Gaussian MDP that fits the moments. It is the SPPI paper's generative model.
+
+    Args:
+        moments: of a log, from `summarize`.
+        horizon: the time limit of an episode.
+
+    Returns:
+        An environment whose states are (n,) feature vectors, so act in it with
+        `policy.on_features()`. It starts from a Gaussian fit to the logged φ(s).
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> model = lsrl.envs.gaussian_mdp(lsrl.summarize(env.expected_rows(), features))
+        >>> model.reset(jax.random.key(0)).shape
+        (3,)
+    """
     return GaussianMDP(gaussian_model(moments), horizon)
 
 
 @pytree
-class AbstractedMDP(Environment):
+class AbstractedMDP(Environment[Array]):
     """The deterministic MDP that a linear action model defines; see `abstracted_mdp`."""
 
     model: LinearActionModel
@@ -55,12 +68,28 @@ class AbstractedMDP(Environment):
     def reset(self, key: Array) -> Array:
         return jax.random.choice(key, self.starts)
 
-    def step(self, key: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+    def step(self, key: Array, state: Array, action: Array) -> Outcome[Array]:
         return *self.model.predict(state, action), jnp.array(False)
 
 
 def abstracted_mdp(
-    model: LinearActionModel, obs: Any, *, horizon: int | None = None
+    model: LinearActionModel, obs: Array, *, horizon: int | None = None
 ) -> AbstractedMDP:
-    """The LAM-API paper's abstracted MDP. It starts from the features of a random row of `obs`."""
+    """The LAM-API paper's abstracted MDP, which moves as a linear action model predicts.
+
+    Args:
+        model: from `linear_action_model`.
+        obs: (T, ...) observations. An episode starts from the features of a random one.
+        horizon: the time limit of an episode.
+
+    Returns:
+        An environment whose states are (n,) feature vectors, so act in it with
+        `policy.on_features()`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> model = lsrl.linear_action_model(lsrl.summarize(env.expected_rows(), features))
+        >>> lsrl.envs.abstracted_mdp(model, env.states).starts.shape
+        (4, 3)
+    """
     return AbstractedMDP(model, dense(model.features, obs).astype(model.f.dtype), horizon)
