@@ -2,28 +2,50 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.colors import ListedColormap
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, to_hex
 from matplotlib.patches import Patch, Rectangle
 
+from jaxlsrl._jax.types import Numbers
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.maze import Maze
 from jaxlsrl.features.smooth import grid
 from jaxlsrl.planners.core.solution import History, Solution
 from jaxlsrl.policy import LinearPolicy
 
+__all__ = [
+    "action_values",
+    "convergence",
+    "iterations",
+    "learning_curves",
+    "maze_paths",
+    "policy_map",
+]
 
-def _axes(ax: Any) -> Any:
+_NO_ACTION = "0.85"  # the grey of states where Q is NaN
+
+
+def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=(5.5, 3.8), layout="constrained")[1] if ax is None else ax
 
 
-def _names(policy: LinearPolicy, names: Sequence[Any] | None) -> list[str]:
-    return [str(x) for x in names or policy.space.labels or range(policy.num_actions)]
+def _names(policy: LinearPolicy, names: Sequence[Hashable] | None) -> list[str]:
+    if names is not None and len(names) != policy.num_actions:
+        raise ValueError(f"There are {len(names)} names for {policy.num_actions} actions.")
+    default = policy.space.labels or range(policy.num_actions)
+    return [str(x) for x in (default if names is None else names)]
+
+
+def _colors(count: int) -> list[str]:
+    """A colour for each action, and a last one for the action −1."""
+    if count <= len(plt.rcParams["axes.prop_cycle"]):
+        return [*(f"C{a}" for a in range(count)), _NO_ACTION]
+    return [*map(to_hex, plt.colormaps["turbo"](np.linspace(0, 1, count))), _NO_ACTION]
 
 
 def _history(solution: Solution) -> History:
@@ -32,9 +54,24 @@ def _history(solution: Solution) -> History:
     return solution.history
 
 
-def learning_curves(x: Any, curves: Mapping[str, Any], *, ax: Any = None, **labels: Any) -> Any:
-    """For each (len(x), trials) array, its mean with a 95% interval. `labels` go to `ax.set`."""
-    ax = _axes(ax)
+def learning_curves(
+    x: Numbers, curves: Mapping[str, Numbers], *, ax: Axes | None = None, **labels: object
+) -> Axes:
+    """Draws means over trials, with 95% intervals.
+
+    Args:
+        x: (points,) the horizontal positions.
+        curves: for each name, its (points, trials) results.
+        ax: the axes to draw on; by default a new figure's.
+        labels: settings for `ax.set`, such as `xlabel`.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = lsrl.plot.learning_curves([10, 100], {"LSPI": [[1, 3], [8, 9]]}, xlabel="rows")
+    """
+    ax, x = _axes(ax), np.asarray(x)
     for name, values in curves.items():
         values = np.asarray(values, float)
         mean = values.mean(axis=1)
@@ -48,24 +85,38 @@ def learning_curves(x: Any, curves: Mapping[str, Any], *, ax: Any = None, **labe
 
 def iterations(
     solution: Solution,
-    states: Any,
+    states: Numbers,
     which: Sequence[int] | None = None,
     *,
-    x: Any = None,
-    names: Sequence[Any] | None = None,
-    axes: Any = None,
+    x: Numbers | None = None,
+    names: Sequence[Hashable] | None = None,
+    axes: Sequence[Axes] | None = None,
     linestyle: str = "-",
-) -> Any:
-    """One panel an iteration: each action's value over `states`, with the greedy action below.
+) -> Sequence[Axes]:
+    """Draws `action_values` for several iterations, side by side.
 
-    Iterations count from 1. `x` places the states, and `names` names the actions.
+    Args:
+        solution: a planner's result, with its history.
+        states: (S, ...) observations.
+        which: the iterations, counted from 1; by default up to the first six.
+        x, names, linestyle: as in `action_values`.
+        axes: the axes for each panel; by default a new figure's.
+
+    Returns:
+        The axes of the panels.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
+        >>> axes = lsrl.plot.iterations(solution, env.states, [1, 2])
     """
     history, names = _history(solution), _names(solution.policy, names)
-    which = which or range(1, min(int(solution.iterations), 6) + 1)
+    which = range(1, min(int(solution.iterations), 6) + 1) if which is None else which
+    if not all(1 <= k <= len(history.weights) for k in which):
+        raise ValueError(f"Iterations count from 1 to {len(history.weights)}, not {which}.")
     if axes is None:
         size = (3.2 * len(which), 3)
         axes = plt.subplots(1, len(which), figsize=size, layout="constrained", squeeze=False)[1][0]
-    x = np.asarray(states if x is None else x)
     for ax, k in zip(axes, which, strict=True):
         policy = dataclasses.replace(solution.policy, weights=history.weights[k - 1])
         action_values(policy, states, x=x, names=names, ax=ax, linestyle=linestyle)
@@ -76,22 +127,38 @@ def iterations(
 
 def action_values(
     policy: LinearPolicy,
-    states: Any,
+    states: Numbers,
     *,
-    x: Any = None,
-    names: Sequence[Any] | None = None,
-    ax: Any = None,
+    x: Numbers | None = None,
+    names: Sequence[Hashable] | None = None,
+    ax: Axes | None = None,
     linestyle: str = "-",
-) -> Any:
-    """Each action's value over `states`, with the greedy action as a strip below."""
+) -> Axes:
+    """Draws each action's value over some states, with the greedy action as a strip below.
+
+    Args:
+        policy: one policy. The strip is grey where it has no action, as after a failed fit.
+        states: (S, ...) observations.
+        x: (S,) their horizontal positions; by default the states themselves.
+        names: of the actions; by default their labels.
+        ax: the axes to draw on; by default a new figure's.
+        linestyle: in matplotlib's notation.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
+        >>> ax = lsrl.plot.action_values(solution.policy, env.states, names=["left", "right"])
+    """
     ax, x = _axes(ax), np.asarray(states if x is None else x)
     q, action = np.asarray(policy.q(states)), np.asarray(policy.action(states))
+    colors = _colors(policy.num_actions)
     for a, name in enumerate(_names(policy, names)):
-        ax.plot(x, q[:, a], linestyle, color=f"C{a}", label=name)
-    colors = [f"C{a}" for a in action]
-    ax.scatter(
-        x, np.full(len(x), 0.03), c=colors, marker="s", s=14, transform=ax.get_xaxis_transform()
-    )
+        ax.plot(x, q[:, a], linestyle, color=colors[a], label=name)
+    strip = [colors[a] for a in action]
+    ax.scatter(x, [0.03] * len(x), c=strip, marker="s", s=14, transform=ax.get_xaxis_transform())
     ax.margins(y=0.12)
     ax.set(xlabel="state", ylabel="Q")
     return ax
@@ -103,37 +170,66 @@ def policy_map(
     ylim: tuple[float, float],
     *,
     dimensions: tuple[int, int] = (0, 1),
-    at: Any = 0.0,
-    names: Sequence[Any] | None = None,
-    ax: Any = None,
-    **labels: Any,
-) -> Any:
-    """The greedy action over two `dimensions` of the observation, with the others as in `at`."""
+    at: Numbers = 0.0,
+    names: Sequence[Hashable] | None = None,
+    ax: Axes | None = None,
+    **labels: object,
+) -> Axes:
+    """Paints the greedy action over two dimensions of the observation.
+
+    Args:
+        policy: one policy. The map is grey where it has no action, as after a failed fit.
+        xlim, ylim: the range of each of the two dimensions.
+        dimensions: which go across and up.
+        at: an observation, or one number, that gives the other dimensions.
+        names: of the actions; by default their labels.
+        ax: the axes to draw on; by default a new figure's.
+        labels: settings for `ax.set`, such as `xlabel`.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> policy = lsrl.linear_policy(lsrl.features.precomputed(), np.eye(2), obs_shape=(2,))
+        >>> ax = lsrl.plot.policy_map(policy, (-1, 1), (-1, 1), xlabel="angle", ylabel="speed")
+    """
     ax, side = _axes(ax), 200
     obs = np.full((side * side, *policy.space.obs_shape), at, float)
     obs[:, dimensions] = grid(np.linspace(*xlim, side), np.linspace(*ylim, side))
     action = np.asarray(policy.action(obs)).reshape(side, side).T
-    colors = [f"C{a}" for a in range(policy.num_actions)]
-    limits = {"vmin": -0.5, "vmax": len(colors) - 0.5, "extent": (*xlim, *ylim)}
+    colors, names = _colors(policy.num_actions), _names(policy, names)
     ax.imshow(
-        action,
-        ListedColormap(colors),
+        np.ma.masked_less(action, 0),
+        ListedColormap(colors[:-1]).with_extremes(bad=_NO_ACTION),
+        vmin=-0.5,
+        vmax=policy.num_actions - 0.5,
+        extent=(*xlim, *ylim),
         origin="lower",
         aspect="auto",
         interpolation="nearest",
-        **limits,
     )
-    ax.legend(
-        handles=[
-            Patch(color=c, label=x) for c, x in zip(colors, _names(policy, names), strict=True)
-        ]
-    )
+    entries = [*names, "no action"] if (action < 0).any() else names
+    ax.legend(handles=[Patch(color=colors[a], label=name) for a, name in enumerate(entries)])
     ax.set(**labels)
     return ax
 
 
-def maze_paths(maze: Maze, paths: Mapping[str, Transitions], *, ax: Any = None) -> Any:
-    """The maze, and the path of each rollout. A cross marks where it ended."""
+def maze_paths(maze: Maze, paths: Mapping[str, Transitions], *, ax: Axes | None = None) -> Axes:
+    """Draws a maze and paths through it. A cross marks where each ended.
+
+    Args:
+        maze: the environment.
+        paths: for each name, an episode from `rollout`.
+        ax: the axes to draw on; by default a new figure's.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> maze = lsrl.envs.Maze()
+        >>> path = lsrl.rollout(jax.random.key(0), maze, horizon=5)
+        >>> ax = lsrl.plot.maze_paths(maze, {"random": path})
+    """
     ax = _axes(ax)
     for low, high in np.asarray(maze.blocks):
         ax.add_patch(Rectangle(low, *(high - low), color="0.6"))
@@ -142,14 +238,27 @@ def maze_paths(maze: Maze, paths: Mapping[str, Transitions], *, ax: Any = None) 
         positions = np.vstack([obs[:1], next_obs[weight > 0]])[:, :2].T
         (line,) = ax.plot(*positions, marker=".", label=name)
         ax.plot(*positions[:, -1], "x", color=line.get_color(), markersize=10)
-    ax.plot(*maze.goal, "k*", markersize=14, label="goal")
+    ax.plot(*np.asarray(maze.goal), "k*", markersize=14, label="goal")
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     ax.legend(fontsize="small", loc="upper center")
     return ax
 
 
-def convergence(solution: Solution, *, ax: Any = None) -> Any:
-    """The projected Bellman residual and the number of changed actions, by iteration."""
+def convergence(solution: Solution, *, ax: Axes | None = None) -> Axes:
+    """Draws the projected Bellman residual and the number of changed actions, by iteration.
+
+    Args:
+        solution: a planner's result, with its history.
+        ax: the axes to draw on; by default a new figure's.
+
+    Returns:
+        The axes of the residual.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
+        >>> ax = lsrl.plot.convergence(solution)
+    """
     ax, history, count = _axes(ax), _history(solution), int(solution.iterations)
     steps, twin = np.arange(1, count + 1), ax.twinx()
     twin.bar(steps, history.changed[:count], color="C1", alpha=0.3)
