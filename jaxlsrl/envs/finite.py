@@ -1,6 +1,6 @@
 """Finite MDPs, with exact solvers as ground truth. States count from 0."""
 
-from typing import TypeAlias, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jaxlsrl.numerics.linear import solve
 from jaxlsrl.numerics.precision import as_floating, full_precision
 from jaxlsrl.policy import Policy
 from jaxlsrl.rules import greedy
-
-_Behaviour: TypeAlias = Policy | Array | np.ndarray | None
 
 
 @pytree
@@ -41,7 +39,7 @@ class FiniteMDP(Environment[Array]):
 
     @property
     def num_states(self) -> int:
-        """S."""
+        """The number of states, S."""
         return self.transition.shape[-1]
 
     @property
@@ -61,7 +59,7 @@ class FiniteMDP(Environment[Array]):
         return after, self.reward[state, action, after], self.terminal[after]
 
     @full_precision
-    def q_values(self, policy: _Behaviour, *, discount: Scalar) -> Array:
+    def q_values(self, policy: Policy | Numbers | None, *, discount: Scalar) -> Array:
         """The exact (S, A) values of a policy, of (S, A) probabilities, or of None, at random."""
         chances = self._probabilities(policy)
         onward = jnp.where(self.terminal[None, None], 0, discount * self.transition)
@@ -69,7 +67,7 @@ class FiniteMDP(Environment[Array]):
         matrix = jnp.eye(self.num_states) - jnp.einsum("sa,sat->st", chances, onward)
         return reward + onward @ solve(matrix, (chances * reward).sum(axis=1).astype(matrix.dtype))
 
-    def value(self, policy: _Behaviour, *, discount: Scalar) -> Array:
+    def value(self, policy: Policy | Numbers | None, *, discount: Scalar) -> Array:
         """The exact expected return from the initial states. `policy` is as in `q_values`."""
         chances = self._probabilities(policy)
         return (self.initial[:, None] * chances * self.q_values(chances, discount=discount)).sum()
@@ -99,7 +97,7 @@ class FiniteMDP(Environment[Array]):
             state, action, reward, after, terminal, num_actions=self.num_actions, weight=weight
         )
 
-    def _probabilities(self, policy: _Behaviour) -> Array:
+    def _probabilities(self, policy: Policy | Numbers | None) -> Array:
         if policy is None:
             return jnp.full(self.transition.shape[:2], 1 / self.num_actions)
         if not hasattr(policy, "probabilities"):
