@@ -102,7 +102,8 @@ class FiniteMDP(Environment[Array]):
             return jnp.full(self.transition.shape[:2], 1 / self.num_actions)
         if not hasattr(policy, "probabilities"):
             return jnp.asarray(policy)
-        chances = cast(Policy, policy).probabilities(self.states)
+        policy = cast(Policy, policy)
+        chances = policy.probabilities(self.states)
         zeros = jnp.zeros(self.transition.shape[:2], chances.dtype)
         return zeros.at[:, env_indices(policy, range(self.num_actions))].set(chances)
 

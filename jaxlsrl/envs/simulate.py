@@ -1,9 +1,9 @@
 """Running a policy in a JAX environment."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,23 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlsrl._jax.transforms import any_in_batch, on_every_core, with_derivative
+from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.numerics.precision import as_floating, full_precision
 from jaxlsrl.policy import Policy, draw
 
+T = TypeVar("T")
+Start: TypeAlias = PyTree | Callable[[Array], PyTree] | None
+
 
 class Evaluation(NamedTuple):
-    """One entry an episode. A policy with NaN weights gets NaN returns and lengths of −1."""
+    """How each episode went.
+
+    Attributes:
+        returns: (episodes,) discounted sums of rewards; NaN if the policy had no action to give.
+        lengths: (episodes,) steps; −1 if the policy had no action to give.
+    """
 
     returns: Array
     lengths: Array
@@ -34,7 +43,7 @@ class Step(NamedTuple):
     next_legal: Array | None
 
 
-def first_state(key: Array, env: Environment, start: Any) -> Any:
+def first_state(key: Array, env: Environment, start: Start) -> PyTree:
     if start is None:
         return env.reset(key)
     if callable(start):
@@ -45,7 +54,7 @@ def first_state(key: Array, env: Environment, start: Any) -> Any:
     return start
 
 
-def env_indices(policy: Any, actions: range) -> np.ndarray:
+def env_indices(policy: Policy | None, actions: range) -> np.ndarray:
     """For each of the policy's actions, its index among an environment's `actions`.
 
     Labels that are the environment's own actions count as those; a log may have lacked some.
@@ -62,8 +71,8 @@ def env_indices(policy: Any, actions: range) -> np.ndarray:
 
 
 def advance(
-    keys: Any, env: Environment, policy: Policy | None, state: Any
-) -> tuple[Any, Step, Array]:
+    keys: Array | Sequence[Array], env: Environment[T], policy: Policy | None, state: T
+) -> tuple[T, Step, Array]:
     """The next state, the row, and whether the episode is over. The first key is the policy's."""
     obs, legal = env.observe(state), env.legal(state)
     if policy is not None:
@@ -75,7 +84,7 @@ def advance(
     elif legal is None:
         action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
     else:
-        action = draw(keys[0], legal / legal.sum())
+        action = draw(keys[0], legal.astype(float) / legal.sum(dtype=float))
     after, reward, terminal, truncated = env.advance(keys[1], state, action)
     reward = jnp.where(action < 0, jnp.nan, as_floating(reward))
     terminal = jnp.asarray(terminal, bool)
@@ -83,7 +92,7 @@ def advance(
     return after, step, terminal | truncated
 
 
-def select(condition: Array, chosen: Any, other: Any) -> Any:
+def select(condition: Array, chosen: T, other: T) -> T:
     return jax.tree.map(partial(jnp.where, condition), chosen, other)
 
 
@@ -93,19 +102,21 @@ def record(
     key: Array,
     env: Environment,
     policy: Policy | None,
-    start: Any,
-    episodes: Any,
+    start: Start,
+    episodes: Scalar | None,
     *,
     steps: int,
     horizon: int | None,
 ) -> tuple[Transitions, Array]:
     """`steps` rows, and how many episodes ended in them. Rows after `episodes` are padding."""
 
-    def draw_for(key: Array) -> tuple[Array, Any]:
+    def draw_for(key: Array) -> tuple[Array, PyTree]:
         keys = jax.random.split(key, 3)
         return keys[:2], first_state(keys[2], env, start)
 
-    def turn(carry: tuple[Any, Array], drawn: tuple[Array, Any]) -> tuple[Any, Any]:
+    def turn(
+        carry: tuple[PyTree, Array], drawn: tuple[Array, PyTree]
+    ) -> tuple[tuple[PyTree, Array], Any]:
         (state, time), (keys, fresh) = carry, drawn
         state, step, over = advance(keys, env, policy, select(time == 0, fresh, state))
         over |= time + 1 == (horizon or steps + 1)
@@ -113,7 +124,7 @@ def record(
 
     keys, fresh = jax.vmap(draw_for)(jax.random.split(key, steps))
     initial = (jax.tree.map(lambda x: x[0], fresh), jnp.int32(0))
-    _, (rows, first, over) = lax.scan(turn, initial, (keys, fresh))
+    rows, first, over = lax.scan(turn, initial, (keys, fresh))[1]
     episode = jnp.cumsum(first, dtype=jnp.int32) - 1
     weight = None if episodes is None else (episode < episodes).astype(rows.reward.dtype)
     fields: dict[str, Any] = dict(rows._asdict(), weight=weight, episode=episode, start=first)
@@ -121,7 +132,7 @@ def record(
 
 
 class _Episode(NamedTuple):
-    state: Any
+    state: PyTree
     running: Array
     total: Array
     length: Array
@@ -131,8 +142,8 @@ def score(
     key: Array,
     env: Environment,
     policy: Policy | None,
-    start: Any,
-    discount: Any,
+    start: Start,
+    discount: Scalar,
     *,
     episodes: int,
     horizon: int,
@@ -152,23 +163,29 @@ def _keys_at(key: Array, time: Array) -> list[Array]:
     """Two keys for a step. Distinct keys give independent streams, so counting spares a hash."""
     words = jax.random.key_data(key)
     first = np.arange(len(words)) == 0
-    keys = [words ^ (first * (2 * time + i)).astype(words.dtype) for i in (1, 2)]
+    keys = [words ^ jnp.where(first, 2 * time + i, 0).astype(words.dtype) for i in (1, 2)]
     if key.dtype == words.dtype:  # from `jax.random.PRNGKey`
         return keys
     return [jax.random.wrap_key_data(x, impl=jax.random.key_impl(key)) for x in keys]
 
 
 def _episode(
-    horizon: int, early: bool, key: Array, env: Environment, policy: Any, start: Any, discount: Any
+    horizon: int,
+    early: bool,
+    key: Array,
+    env: Environment,
+    policy: Policy | None,
+    start: Start,
+    discount: Scalar,
 ) -> Evaluation:
     def turn(time: Array, episode: _Episode) -> _Episode:
         state, step, over = advance(_keys_at(key, time), env, policy, episode.state)
-        total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
+        total = episode.total + rate ** time.astype(float) * step.reward.astype(float)
         running = ~(over | (step.action < 0))
         after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
         return select(episode.running, after, episode)
 
-    state = first_state(key, env, start)
+    state, rate = first_state(key, env, start), jnp.asarray(discount, float)
     episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0))
     if early:
         _, episode = lax.while_loop(

@@ -2,16 +2,19 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.types import Scalar
 from jaxlsrl.checks import as_float, require_count, require_in_range
+from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs import simulate
 from jaxlsrl.envs.base import Environment
+from jaxlsrl.envs.running import OutsideEnvironment, traceable
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.stream import Stream, stream
@@ -25,54 +28,86 @@ from jaxlsrl.rules import Rule
 
 @pytree
 class Agent:
-    """All that an online learner remembers. Its size does not grow."""
+    """All that an online learner remembers. Its size does not grow.
+
+    Attributes:
+        stream: the moments of its rows, and a sample of their states.
+        policy: the latest greedy policy.
+    """
 
     stream: Stream
-    policy: LinearPolicy  # greedy
+    policy: LinearPolicy
 
 
 class OnlineRun(NamedTuple):
-    """The final agent, and one entry for each episode."""
+    """What `learn_online` learned, and how each episode went.
+
+    Attributes:
+        agent: the final `Agent`.
+        policies: the greedy policy after each episode, as a batch to map over with `jax.vmap`.
+        returns: (episodes,) undiscounted sums of rewards, earned while exploring.
+        lengths: (episodes,) steps.
+    """
 
     agent: Agent
-    policies: LinearPolicy  # greedy, after the episode; map over them with `jax.vmap`
-    returns: Array  # while exploring
+    policies: LinearPolicy
+    returns: Array
     lengths: Array
 
 
 def learn_online(
     key: Array,
-    env: Environment,
+    env: Environment | OutsideEnvironment,
     features: FeatureMap,
     *,
-    discount: Any,
+    discount: Scalar,
     episodes: int,
-    method: str = "lam",
+    method: Literal["lam", "sppi"] = "lam",
     horizon: int = 200,
-    epsilon: Any = 0.5,
-    forgetting: Any = 1.0,
-    ridge: Any = None,
+    epsilon: Scalar = 0.5,
+    forgetting: Scalar = 1.0,
+    ridge: Scalar | None = None,
     iterations: int = 3,
     support: int = 256,
     prior: Moments | None = None,
     agent: Agent | None = None,
 ) -> OnlineRun:
-    """Learns while acting ε-greedily, as one `lax.scan` that `vmap` can map over keys.
+    """Learns while acting: it plays an episode, adds it to a stream, and plans again.
+
+    The whole run is one compiled loop, which `jax.vmap` can map over keys.
 
     Args:
-        method: "lam" or "sppi".
+        key: a JAX random key.
+        env: an environment of `lsrl.envs` or of gymnax.
+        features: maps one observation to n numbers.
+        discount: γ, in [0, 1].
+        episodes: how many to play.
+        method: the planner, LAM-API or SPPI.
         horizon: the most steps in an episode.
+        epsilon: the chance of a random action.
+        ridge: the planner's.
         forgetting: the factor on all earlier rows after each episode.
         iterations: of the planner after each episode.
         support: how many states LAM-API keeps.
         prior: moments to begin with; see `prior_from`.
-        agent: from an earlier run, to carry on, perhaps in another environment.
+        agent: from an earlier run, to carry on, perhaps in another environment. It brings its own
+            features, support and moments.
+
+    Returns:
+        The final agent, with each episode's policy, return and length.
+
+    Example:
+        >>> env, key = lsrl.envs.chain(4, rewarded=[1, 2]), jax.random.key(0)
+        >>> run = lsrl.learn_online(key, env, lsrl.features.tabular(4), discount=0.9, episodes=5)
+        >>> run.agent.policy.action(env.states).tolist()
+        [1, 1, 0, 0]
     """
     if method not in ("lam", "sppi"):
         raise ValueError(f"method must be 'lam' or 'sppi', not {method!r}.")
     require_count(episodes=episodes, horizon=horizon, iterations=iterations, support=support)
     require_in_range(discount=discount, epsilon=epsilon, forgetting=forgetting, ridge=ridge)
     numbers = _Numbers(*map(as_float, (discount, epsilon, forgetting, ridge)))
+    env = traceable(env)
     horizon = min(horizon, env.horizon or horizon)
     shape = _Shape(method, episodes, horizon, iterations, support if method == "lam" else None)
     return _run(key, env, as_feature_map(features), numbers, prior, agent, shape)
@@ -104,12 +139,12 @@ def _run(
     agent: Agent | None,
     shape: _Shape,
 ) -> OnlineRun:
-    def play(key: Array, policy: LinearPolicy | None) -> Any:
+    def play(key: Array, policy: LinearPolicy | None) -> Transitions:
         return simulate.record(
             key, env, policy, None, 1, steps=shape.horizon, horizon=shape.horizon
         )[0]
 
-    def episode(agent: Agent, key: Array) -> tuple[Agent, Any]:
+    def episode(agent: Agent, key: Array) -> tuple[Agent, tuple[LinearPolicy, Array, Array]]:
         informed = agent.policy.weights.any()  # until then, every action is as good as another
         data = play(key, agent.policy.with_rule(epsilon=jnp.where(informed, numbers.epsilon, 1)))
         updated = agent.stream.update(data, forgetting=numbers.forgetting)

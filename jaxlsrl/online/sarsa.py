@@ -2,14 +2,15 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import as_float, in_range, require_count, require_in_range
 from jaxlsrl.envs.base import Environment
+from jaxlsrl.envs.running import OutsideEnvironment, traceable
 from jaxlsrl.envs.simulate import select
 from jaxlsrl.evaluation.td import td_update
 from jaxlsrl.features import base
@@ -17,22 +18,44 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.numerics.precision import full_precision
 from jaxlsrl.policy import LinearPolicy, linear_policy
 
+_Carry = tuple[Array, PyTree, Array, Array]  # weights, state, action, time in the episode
+
 
 def sarsa(
     key: Array,
-    env: Environment,
+    env: Environment | OutsideEnvironment,
     features: FeatureMap,
     *,
     steps: int,
-    discount: Any,
-    step_size: Any,
-    epsilon: Any = 0.1,
+    discount: Scalar,
+    step_size: Scalar,
+    epsilon: Scalar = 0.1,
 ) -> LinearPolicy:
-    """Acts ε-greedily for `steps` steps, with one TD update each. Returns the greedy policy."""
+    """Learns by gradient-descent Sarsa: it acts ε-greedily, with one TD update after each step.
+
+    Args:
+        key: a JAX random key.
+        env: an environment of `lsrl.envs` or of gymnax.
+        features: maps one observation to n numbers.
+        steps: how many to take, over as many episodes as they fill.
+        discount: γ, in [0, 1].
+        step_size: of each update. If it is too large the weights diverge.
+        epsilon: the chance of a random action.
+
+    Returns:
+        The greedy policy of the final weights, which estimate the ε-greedy policy's values.
+
+    Example:
+        >>> env, key = lsrl.envs.chain(4, rewarded=[1, 2]), jax.random.key(0)
+        >>> table = lsrl.features.tabular(4)
+        >>> policy = lsrl.sarsa(key, env, table, steps=40_000, discount=0.9, step_size=0.02)
+        >>> policy.action(env.states).tolist()
+        [1, 1, 0, 0]
+    """
     require_count(steps=steps)
     require_in_range(discount=discount, step_size=step_size, epsilon=epsilon)
     numbers = map(as_float, (discount, step_size, epsilon))
-    return _sarsa(key, env, base.as_feature_map(features), *numbers, steps=steps)
+    return _sarsa(key, traceable(env), base.as_feature_map(features), *numbers, steps=steps)
 
 
 @partial(jax.jit, static_argnames="steps")
@@ -41,21 +64,21 @@ def _sarsa(
     key: Array,
     env: Environment,
     features: FeatureMap,
-    discount: Any,
-    step_size: Any,
-    epsilon: Any,
+    discount: Scalar,
+    step_size: Scalar,
+    epsilon: Scalar,
     *,
     steps: int,
 ) -> LinearPolicy:
-    def stacked(state: Any, action: Array) -> Array:
+    def stacked(state: PyTree, action: Array) -> Array:
         phi = base.dense(features, env.observe(state)[None])
-        return (jnp.arange(env.num_actions) == action)[:, None] * phi
+        return jnp.where((jnp.arange(env.num_actions) == action)[:, None], phi, 0)
 
-    def act(key: Array, weights: Array, state: Any) -> Array:
+    def act(key: Array, weights: Array, state: PyTree) -> Array:
         exploring = dataclasses.replace(policy, weights=weights).with_rule(epsilon=epsilon)
         return exploring.sample(key, env.observe(state), env.legal(state))
 
-    def turn(carry: tuple[Any, ...], key: Array) -> tuple[tuple[Any, ...], None]:
+    def turn(carry: _Carry, key: Array) -> tuple[_Carry, None]:
         weights, state, action, time = carry
         step_key, next_key, reset_key, first_key = jax.random.split(key, 4)
         after, reward, terminal, truncated = env.advance(step_key, state, action)
@@ -65,7 +88,7 @@ def _sarsa(
         weights += step_size * change
         over = terminal | truncated | (time + 1 == (env.horizon or steps + 1))
         fresh = env.reset(reset_key)
-        restart = (fresh, act(first_key, weights, fresh), 0)
+        restart = (fresh, act(first_key, weights, fresh), jnp.int32(0))
         return (weights, *select(over, restart, (after, next_action, time + 1))), None
 
     reset_key, first_key, key = jax.random.split(key, 3)
