@@ -5,6 +5,8 @@ from types import ModuleType
 
 from jaxlsrl import envs, features, planners
 from jaxlsrl.data.ids import encode as encode_ids
+from jaxlsrl.data.joining import concatenate
+from jaxlsrl.data.splits import split
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.distributed import merge_hosts, summarize_distributed
 from jaxlsrl.envs.running import collect, evaluate, rollout
@@ -35,6 +37,8 @@ from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
 from jaxlsrl.policy import LinearPolicy, LinearValue, Policy, linear_policy
 from jaxlsrl.sweep import sweep
 
+__version__ = "0.3.0"
+
 __all__ = [
     "LinearPolicy",
     "LinearValue",
@@ -45,6 +49,7 @@ __all__ = [
     "Stream",
     "Transitions",
     "collect",
+    "concatenate",
     "encode_ids",
     "envs",
     "estimate_value",
@@ -81,6 +86,7 @@ __all__ = [
     "sarsa",
     "save",
     "sigma_points",
+    "split",
     "sppi",
     "stream",
     "summarize",

@@ -27,6 +27,10 @@ def _faults(xp: ModuleType, fields: Mapping[str, Any], num_actions: int) -> Iter
             if jnp.issubdtype(action.dtype, jnp.floating):
                 known &= action == xp.floor(action)
             yield name, rows & ~known, f"is not a whole number from 0 to {num_actions - 1}"
+    if (chance := fields["propensity"]) is not None:
+        yield "propensity", real & ~((chance > 0) & (chance <= 1 + 1e-6)), "is not in (0, 1]"
+    if (steps := fields["duration"]) is not None:
+        yield "duration", real & ~((steps >= 0) & (steps < np.inf)), "is negative, NaN or infinite"
     if fields["legal"] is not None:
         taken = fields["action"][:, None] == xp.arange(num_actions)
         yield "action", real & ~(taken & fields["legal"]).any(axis=1), "is not legal in its state"

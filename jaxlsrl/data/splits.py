@@ -2,8 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.transforms import jit
+from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.rows import clean, continues_previous
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.numerics.precision import scramble
@@ -47,6 +50,46 @@ def held_out(key: Array, data: Transitions, share: float) -> Array:
     # Steps of the golden ratio hold out close to the share; independent draws might take none.
     steps = blocks(data).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
     return (jax.random.bits(key, dtype=jnp.uint32) + steps) / 2.0**32 < share
+
+
+def split(key: Array, data: Transitions, held_out: float = 0.2) -> tuple[Transitions, Transitions]:
+    """Divides a log at random into two, by whole episodes.
+
+    Args:
+        key: a JAX random key.
+        data: a log of two or more episodes.
+        held_out: the share of the episodes that goes into the second part.
+
+    Returns:
+        `(train, test)`, which keep the log's coding and actions. Under a JAX transform each has
+        all the rows, with weight 0 on those of the other.
+
+    Example:
+        >>> table = dict(s=[0, 1, 2, 3], a=[0, 1, 0, 1], r=[1, 0, 0, 1])
+        >>> data = lsrl.from_table(table, obs="s", action="a", reward="r", terminal=True)
+        >>> [len(part) for part in lsrl.split(jax.random.key(0), data, held_out=0.25)]
+        [3, 1]
+    """
+    if is_concrete(held_out) and not 0 < held_out < 1:
+        raise ValueError(f"held_out must be strictly between 0 and 1, but is {held_out}.")
+    episode, test = _draw_episodes(key, data, held_out)
+    data = data if data.episode is not None else data.unchecked(episode=episode)
+    if not is_concrete(test):
+        return weighted(data, ~test), weighted(data, test)
+    real, chosen = np.asarray(data.weight) > 0, np.asarray(test)
+    if chosen[real].all():
+        raise ValueError("This log is one episode. Split it in time: data[:n] and data[n:].")
+    return data[real & ~chosen], data[real & chosen]
+
+
+@jit
+def _draw_episodes(key: Array, data: Transitions, share: float) -> tuple[Array, Array]:
+    """Each row's episode, and whether it is among a random `share` of them."""
+    episode = episode_numbers(data)
+    count, number = episode.max() + 1, jnp.arange(len(data))
+    draws = jax.random.bits(key, number.shape, jnp.uint32) >> 1
+    rank = jnp.argsort(jnp.argsort(jnp.where(number < count, draws, jnp.uint32(2**31))))
+    return episode, rank[episode] < jnp.maximum(jnp.minimum(jnp.round(share * count), count - 1), 1)
 
 
 def weighted(data: Transitions, factor: Array) -> Transitions:

@@ -11,8 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.types import Numbers
 from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.data import faults, ids
+from jaxlsrl.data.coders import Ids
+from jaxlsrl.data.coding import Coding
+from jaxlsrl.data.report import Report
 from jaxlsrl.data.space import Space
 
 _COLUMNS = (
@@ -41,6 +45,7 @@ class Transitions:
         duration: (T,) a row's length in steps; `next_obs` is discounted by `discount ** duration`.
         legal, next_legal: (T, num_actions) the actions allowed at `obs` and at `next_obs`.
         labels: the user's name for each action index.
+        coding: how a table's named columns became `obs`.
         report: what a reader such as `from_table` kept and dropped; None after a JAX transform.
 
     >>> Transitions([0.0, 1.0], [0, 1], [0.0, 1.0], [1.0, 2.0], [False, True], num_actions=2)
@@ -62,7 +67,8 @@ class Transitions:
     legal: Array | None
     next_legal: Array | None
     labels: tuple[Hashable, ...] | None
-    report: Any
+    coding: Coding | None
+    report: Report | None
 
     def __init__(
         self,
@@ -82,7 +88,8 @@ class Transitions:
         legal: Any = None,
         next_legal: Any = None,
         labels: Sequence[Hashable] | None = None,
-        report: Any = None,
+        coding: Coding | None = None,
+        report: Report | None = None,
     ) -> None:
         require_count(num_actions=num_actions)
         if labels is not None:
@@ -94,7 +101,8 @@ class Transitions:
             zip(ROW_FIELDS, (*values, propensity, duration, legal, next_legal), strict=True)
         )
         vars(self).update(_checked(fields, num_actions))
-        vars(self).update(num_actions=int(num_actions), labels=labels, report=report)
+        coding = _text_ids(obs, next_obs) or coding if self.obs.dtype == np.uint32 else coding
+        vars(self).update(num_actions=int(num_actions), labels=labels, coding=coding, report=report)
 
     def replace(self, **changes: Any) -> "Transitions":
         """A checked copy with some fields changed, such as `weight`."""
@@ -115,7 +123,27 @@ class Transitions:
         if self.weight.ndim != 1:
             raise ValueError("These Transitions are a batch of logs; map over it with jax.vmap.")
         shape = self.obs.shape[1:]
-        return Space(shape, self.labels, ids.is_encoded(self.obs, shape), self.legal is not None)
+        encoded, coding = ids.is_encoded(self.obs, shape), self.coding
+        if coding is not None and (coding.shape, "id" in coding.kinds) != (shape, encoded):
+            coding = None  # the observations have been replaced by something else
+        return Space(shape, self.labels, encoded, self.legal is not None, coding)
+
+    def __getitem__(self, rows: int | slice | Numbers) -> "Transitions":
+        """The log of some rows: a slice, row numbers or a mask."""
+        if not isinstance(rows, slice):
+            rows = rows if _is_traced(rows) else np.asarray(rows)
+            if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "biu"):
+                raise IndexError(f"Rows are chosen by a slice, row numbers or a mask, not {rows}.")
+            rows = rows.reshape(-1)
+        if not is_concrete(self, rows):
+            return jax.tree.map(lambda x: x[rows], self)
+        if len(chosen := np.arange(len(self))[rows if np.size(rows) else []]) == 0:
+            raise IndexError(f"There are no rows: none of the {len(self):,} is chosen.")
+        part = jax.tree.map(lambda x: jax.device_put(np.asarray(x)[chosen]), self)
+        report = self.report and dataclasses.replace(self.report, rows=self.report.rows[chosen])
+        return part.unchecked(report=report)
+
+    __iter__ = None  # or Python and NumPy would walk through a log one row at a time
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -133,18 +161,20 @@ class Transitions:
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         children = [(jax.tree_util.GetAttrKey(name), x) for name, x in self.fields.items()]
-        return children, (self.num_actions, self.labels)
+        return children, (self.num_actions, self.labels, self.coding)
 
     @classmethod
     def tree_unflatten(cls, structure: Any, children: Any) -> "Transitions":
         self = object.__new__(cls)  # JAX passes batches and placeholders, which cannot be checked
         vars(self).update(zip(ROW_FIELDS, children, strict=True))
-        vars(self).update(num_actions=structure[0], labels=structure[1], report=None)
+        vars(self).update(zip(("num_actions", "labels", "coding"), structure, strict=True))
+        vars(self).update(report=None)
         return self
 
 
 def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
     """The fields as JAX arrays of their standard shapes and types."""
+    given = fields
     fields = {
         name: x if x is None or _is_traced(x) else ids.as_array(x) for name, x in fields.items()
     }
@@ -166,8 +196,22 @@ def _checked(fields: dict[str, Any], num_actions: int) -> dict[str, Any]:
                 fields[name] = fields[name].astype(dtype)
     if xp is jnp:
         return jax.tree.map(jnp.asarray, fields)
+    return {name: _on_device(x, given[name]) for name, x in fields.items()}
+
+
+def _on_device(x: np.ndarray | None, given: object) -> Array | None:
     # Copied, since a CPU device may share the memory of an array that the user goes on to change.
-    return jax.device_put(jax.tree.map(np.copy, fields))
+    return None if x is None else jax.device_put(x if isinstance(given, Array) else x.copy())
+
+
+def _text_ids(obs: object, next_obs: object) -> Coding | None:
+    """A coding that remembers the strings behind hashed ids."""
+    arrays = [ids.as_array(x) for x in (obs, next_obs) if not isinstance(x, Array)]
+    if not any(x.dtype.kind in "OUT" for x in arrays):
+        return None
+    coder = Ids(())
+    coder.spellings.update(ids.spellings({value for x in arrays for value in x.ravel().tolist()}))
+    return Coding((coder,), (2,))
 
 
 def _is_traced(x: Any) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlsrl.io.columns import Column
+from jaxlsrl.data.column import Column
 
 
 class Sequence(NamedTuple):
@@ -15,31 +15,32 @@ class Sequence(NamedTuple):
     gap_after: np.ndarray  # whether the time column skips a step after it
 
 
-def in_order(rows: np.ndarray, episode: Column | None, time: Column | None) -> Sequence:
+def in_order(rows: np.ndarray, episode: Column | None, time: Column | None, ties: bool) -> Sequence:
     """Episodes keep the table's order, or follow their ids if they are interleaved.
 
     A row without a time, which can only hold a last observation, goes last in its episode.
+    Two rows of an episode may share a time only if `ties` are allowed.
     """
     group = np.zeros(len(rows), int)
     if episode is not None:
         episode.require(rows)
-        ids = episode.values[rows]
-        group = np.unique(ids.astype(str) if ids.dtype == object else ids, return_inverse=True)[1]
+        group = episode.take(rows).ranks()
         runs = np.cumsum(np.append(False, group[1:] != group[:-1]))
         group = runs if runs[-1] == group.max() else group
     keys = [group] if time is None else [time.values[rows], time.missing[rows], group]
     order = np.lexsort(keys)
     rows, group = rows[order], group[order]
     gap_after = np.zeros(len(rows), bool)
-    if time is not None:
+    if time is not None and not ties:
         known = ~time.missing[rows]
         adjacent = (group[1:] == group[:-1]) & known[1:] & known[:-1]
         steps = np.diff(time.values[rows])
         if (repeated := adjacent & (time.values[rows][1:] == time.values[rows][:-1])).any():
             problem = "as does another row of its episode. Drop duplicates, or pass `episode`."
             time.refuse(rows[repeated.argmax() + 1], problem)
-        # Only a step counter shows a missing row; a clock may tick unevenly.
-        if steps.dtype.kind in "iuf" and 2 * (steps[adjacent] == 1).sum() > adjacent.sum():
+        # Only a step counter shows a missing row; a clock, such as Unix time, may tick unevenly.
+        counts = time.kind in "iuf" and (time.values[rows][known] < 1e9).all()
+        if counts and 2 * (steps[adjacent] == 1).sum() > adjacent.sum():
             gap_after[:-1] = adjacent & (steps >= 2)
     return Sequence(rows, group, gap_after)
 
@@ -71,8 +72,8 @@ def endings(
     time_limit: int | None,
     clock: Column | None,
     includes_cuts: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows begin an episode, and which are terminal."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows begin an episode, which are terminal, and which are cut short."""
     # A flag on a last observation describes the step that led to it.
     arrives = np.append(only_obs[1:] & (sequence.episode[1:] == sequence.episode[:-1]), False)
     ended, cut = ((x | arrives & following(x)) & ~only_obs for x in (ended, cut))
@@ -85,13 +86,13 @@ def endings(
         cut = cut | ((position + 1) % time_limit == 0) & ~only_obs
         first = episode_starts(sequence, ended | cut, only_obs)
     if includes_cuts:
-        return first, ended & ~cut
+        return first, ended & ~cut, cut
     if cut.any() and ended[cut].all():
         raise ValueError(
             "Every truncated row is also marked terminal, so that flag seems to include time "
             "limits. If it does, pass it as `done`; if not, no row needs `truncated`."
         )
-    return first, ended
+    return first, ended, cut
 
 
 class Pairs(NamedTuple):
@@ -103,18 +104,10 @@ class Pairs(NamedTuple):
     successor: np.ndarray  # whether the following row is the next step
     dropped: dict[str, np.ndarray]  # for each reason, the table rows that are not kept
 
-    def values(self, now: Column, later: Column | None) -> tuple[np.ndarray, np.ndarray]:
-        """A column's kept values, and those of the next states; a terminal may repeat its own."""
-        row, keep = self.row, self.keep
-        values, source = now.values[row], np.arange(len(row)) + self.successor
-        if later is None:
-            now.require(row[source[keep & ~self.final]])
-            return values[keep], values[source[keep]]
-        later.require(row[keep & ~self.final])
-        both = np.concatenate([values, _like(later, now)[row]])
-        # The second half holds the next values; where one is missing, the row's own stands in.
-        source = np.arange(len(row)) + len(row) * ~later.missing[row]
-        return both[: len(row)][keep], both[source[keep]]
+    @property
+    def following(self) -> np.ndarray:
+        """The table row after each kept one, or its own where there is none."""
+        return self.row[(np.arange(len(self.row)) + self.successor)[self.keep]]
 
 
 def pair_rows(
@@ -138,15 +131,3 @@ def pair_rows(
         "the following time step is missing": row[lost & sequence.gap_after],
     }
     return Pairs(row, keep, final, successor, dropped)
-
-
-def _like(later: Column, now: Column) -> np.ndarray:
-    """The values of `later`, in a form that can share an array with those of `now`."""
-    if later.missing.all():
-        return now.values
-    if later.values.shape != now.values.shape:
-        raise ValueError(f"{later.name!r} and {now.name!r} hold observations of different sizes.")
-    kinds = {later.values.dtype.kind, now.values.dtype.kind}
-    if kinds == {"i", "u"}:  # NumPy would join these as floats
-        return later.values.astype(now.values.dtype)
-    return later.values

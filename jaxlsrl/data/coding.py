@@ -1,0 +1,225 @@
+"""`Coding`: a table's observation columns by name, to rows of numbers and back."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxlsrl._jax.registry import saved_as
+from jaxlsrl.data import cells, frames, ids
+from jaxlsrl.data.coders import Coded, Coder, Flags, Ids, Kind, Numbers
+from jaxlsrl.data.column import Column
+from jaxlsrl.data.frames import Frame, Table
+
+_CHUNK = 2**18  # numbers written at a time, which stay in the cache
+
+
+@saved_as("coding")
+@dataclasses.dataclass(frozen=True)
+class Coding:
+    """How a log's observations were made from named columns.
+
+    Attributes:
+        columns: a coder for each source column, in the order of the coded ones.
+        shape: that of one coded observation.
+        library: whose data frame the log was, or "dict".
+    """
+
+    columns: tuple[Coder, ...]
+    shape: tuple[int, ...]
+    library: str = dataclasses.field(default="dict", compare=False)
+
+    def __hash__(self) -> int:
+        return hash((len(self.columns), self.shape))  # every compiled call asks for it
+
+    def __repr__(self) -> str:
+        return f"Coding({'; '.join(f'{x.name}: {x}' for x in self.columns)})"
+
+    @cached_property
+    def kinds(self) -> tuple[Kind, ...]:
+        """What each coded column is."""
+        return tuple(kind for coder in self.columns for kind in coder.kinds)
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The name of each coded column's source."""
+        return tuple(coder.name for coder in self.columns for _ in coder.kinds)
+
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """Where each of `columns` lies in a coded row."""
+        ends = [0, *itertools.accumulate(len(coder.kinds) for coder in self.columns)]
+        return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @cached_property
+    def names(self) -> tuple[Hashable, ...]:
+        """The table's columns. Ids that came from no table have none."""
+        return tuple(dict.fromkeys(coder.path[0] for coder in self.columns if coder.path))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the coded rows are what `Transitions` makes of the cells without a coding."""
+        return all(
+            type(x) is Ids
+            or (type(x) is Flags and not x.blanks)
+            or (type(x) is Numbers and not x.offsets and not x.gaps)
+            for x in self.columns
+        )
+
+    @cached_property
+    def _integer(self) -> bool:
+        return self.is_plain and all(type(x) is not Numbers or x.integer for x in self.columns)
+
+    def is_renaming(self, other: "Coding") -> bool:
+        """Whether both take numbers as they are, and no name has moved to another place."""
+        if not (self.is_plain and other.is_plain):
+            return False
+        if isinstance(ours := self.columns[0], Ids) and isinstance(theirs := other.columns[0], Ids):
+            return ours.integer == theirs.integer
+        a, b = ([frames.plain(name) for name in x.sources] for x in (self, other))
+        shared = set(a) & set(b)
+        return len(a) == len(b) and all(x == y or not {x, y} & shared for x, y in zip(a, b))  # noqa: B905
+
+    def leaves(self, columns: Sequence[Column]) -> list[Column]:
+        """The source of each coder, from the table's columns in the order of `names`."""
+        read = dict(zip(self.names, columns, strict=True))
+        return [reduce(Column.part, x.path[1:], read[x.path[0]]) for x in self.columns]
+
+    def require_readable(self, leaves: Sequence[Column]) -> None:
+        """Raises for the first cell that has no code."""
+        for coder, leaf in zip(self.columns, leaves, strict=True):
+            coder.blocks(leaf)
+            if isinstance(coder, Numbers) and not coder.gaps:
+                leaf.require(np.arange(len(leaf)), " The other log had no blanks in it.")
+
+    def encode(
+        self, leaves: Sequence[Column], dtype: DTypeLike | None = None, strict: bool = True
+    ) -> np.ndarray:
+        """The coded rows. Unless `strict`, a bad cell gives NaN."""
+        count, step = len(leaves[0]), max(_CHUNK // len(self.kinds), 1)
+        blocks = [x.blocks(leaf, strict) for x, leaf in zip(self.columns, leaves, strict=True)]
+        coded = np.empty((count, len(self.kinds)), dtype or self.exact_type)
+        with np.errstate(over="ignore"):  # an overflow is reported afterwards, with its row
+            for start in range(0, count, step):
+                rows = slice(start, start + step)
+                for block, place in zip(blocks, self.slices, strict=True):
+                    coded[rows, place] = block(rows)
+        return (coded if dtype else self.narrowed(coded)).reshape(count, *self.shape)
+
+    @property
+    def exact_type(self) -> np.dtype:
+        """A float type that holds all that is kept of the coded values."""
+        return np.dtype(float) if self._integer else jax.dtypes.canonicalize_dtype(float)
+
+    def narrowed(self, coded: np.ndarray) -> np.ndarray:
+        """Integers stay integers, of which float32 would merge the large ones."""
+        if isinstance(self.columns[0], Ids):
+            return coded.astype(np.uint32)
+        if self._integer and -(2**31) <= coded.min(initial=0) <= coded.max(initial=0) < 2**31:
+            whole = coded.astype(np.int32)
+            if (whole == coded).all():
+                return whole
+        return ids.to_float(coded)
+
+    def by_name(self, obs: Any) -> np.ndarray:
+        """Codes a data frame, a dict of columns, or a dict that is one observation."""
+        if not isinstance(obs, Mapping):
+            return self.encode(self.leaves([*map(Table(obs).column, self.names)]))
+        if not all(name in obs for name in self.names):
+            obs = {name: obs[Table(obs).resolve(name)] for name in self.names}
+        if all(self._is_one_cell(obs, coder) for coder in self.columns):
+            return self._one(obs)
+        return self.encode([*self._leaves_of_batch(obs)])
+
+    def _leaves_of_batch(self, obs: Mapping[Any, Any]) -> Iterator[Column]:
+        table = Table(obs)
+        for coder in self.columns:
+            source, path = _descend(obs, coder.path)
+            column = table.checked(frames.read_column(coder.name, source))
+            yield reduce(Column.part, path, column)
+
+    @staticmethod
+    def _is_one_cell(obs: Mapping[Any, Any], coder: Coder) -> bool:
+        value, path = _descend(obs, coder.path)
+        depth = 0
+        while isinstance(value, list | tuple) and value:
+            value, depth = value[0], depth + 1
+        if not isinstance(value, str | bytes | Mapping) and hasattr(value, "__len__"):
+            depth += getattr(value, "ndim", 1)
+        return depth <= (0 if path else coder.depth)
+
+    def _one(self, obs: Mapping[Any, Any]) -> np.ndarray:
+        row: list[float] = []
+        for coder in self.columns:
+            cell, path = _descend(obs, coder.path)
+            try:
+                row += coder.code(reduce(cells.part, path, cells.tidy(cell)))
+            except (ValueError, TypeError):
+                raise ValueError(f"Column {coder.name!r} holds {cell!r}, {coder.problem}") from None
+        return self.narrowed(np.array(row, self.exact_type)).reshape(self.shape)
+
+    def by_position(self, obs: np.ndarray) -> np.ndarray:
+        """Codes an array that holds the cells in the log's order. Coded rows are left alone."""
+        sizes = [getattr(coder, "size", 1) for coder in self.columns]
+        numeric = obs.dtype.kind in "biuf" and not isinstance(self.columns[0], Ids)
+        if numeric and (self.is_plain or obs.shape[-1:] == self.shape != (sum(sizes),)):
+            return obs
+        if sum(sizes) == 1 and (obs.shape[-1:] != (1,) or self.shape != (1,)):
+            obs = obs[..., None]
+        if obs.shape[-1:] != (sum(sizes),):
+            return obs
+        flat = obs.reshape(-1, sum(sizes))
+        if numeric and self.shape == (sum(sizes),) and not self._has_offsets(flat):
+            return obs
+        parts = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
+        leaves = map(frames.read_column, (coder.name for coder in self.columns), parts)
+        return self.encode(list(leaves)).reshape(*obs.shape[:-1], *self.shape)
+
+    def _has_offsets(self, rows: np.ndarray) -> bool:
+        """Whether rows still have their offsets, which are far larger than any coded value."""
+        offsets = np.concatenate(
+            [getattr(x, "offsets", ()) or np.zeros(len(x.kinds)) for x in self.columns]
+        )
+        return bool((np.abs(rows - offsets) < np.abs(rows)).any())
+
+    def known(self, obs: Coded) -> Coded:
+        """Whether each coded observation is free of new categories and unexpected blanks."""
+        flat = obs.reshape(*obs.shape[: obs.ndim - len(self.shape)], math.prod(self.shape))
+        each = (x.known(flat[..., at]) for x, at in zip(self.columns, self.slices, strict=True))
+        return reduce(lambda a, b: a & b, each)
+
+    def decode(self, obs: np.ndarray) -> list[np.ndarray]:
+        """The cells of each source column, for a batch of coded observations."""
+        flat = obs.reshape(-1, len(self.kinds))
+        return [x.decode(flat[:, at]) for x, at in zip(self.columns, self.slices, strict=True)]
+
+    def as_frame(self, obs: np.ndarray) -> Frame:
+        """A batch of coded observations as the kind of table that the log was."""
+        paths = [coder.path for coder in self.columns]
+        return frames.make_frame(_nested(paths, self.decode(obs)), self.library)
+
+
+def _descend(obs: Any, path: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
+    """Follows `path` through dicts as far as they go, and returns the rest of it."""
+    while path and isinstance(obs, Mapping):
+        obs, path = obs.get(path[0]), path[1:]
+    return obs, path
+
+
+def _nested(paths: list[tuple[Hashable, ...]], values: list[np.ndarray]) -> dict[Any, np.ndarray]:
+    """Columns by name, with those from one column of dicts put together again."""
+    columns = {}
+    for name in dict.fromkeys(path[0] for path in paths):
+        own = [i for i, path in enumerate(paths) if path[0] == name]
+        columns[name] = values[own[0]]
+        if len(paths[own[0]]) > 1:
+            parts = _nested([paths[i][1:] for i in own], [values[i] for i in own])
+            rows = zip(*(part.tolist() for part in parts.values()), strict=True)
+            columns[name] = np.fromiter((dict(zip(parts, x, strict=True)) for x in rows), object)
+    return columns

@@ -1,0 +1,270 @@
+"""Deciding from a column's cells how to code it."""
+
+import dataclasses
+import datetime
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from jaxlsrl.data import cells, column, ids, labels
+from jaxlsrl.data.coders import Categories, Coder, Flags, Ids, Numbers, Tags, Times
+from jaxlsrl.data.column import Column
+
+Reading: TypeAlias = Literal["number", "flag", "category", "date", "tags", "id"]
+Path: TypeAlias = tuple[Hashable, ...]
+
+FEW_LEVELS = 12  # a category of at most so many levels always gets a column for each
+SPARE_COLUMNS = 64  # what the larger categories of one table may take between them, likewise
+MOST_TAGS = 32
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    rf"(\w+,? )?(\d+([-/.])\d+\3\d+|\d+\W{_MONTH}\W+\d+|{_MONTH} \d+,? \d+)([ T,].*)?", re.I
+)
+# 1,5 and $3 and (2) and 12% and 5 kg; but not the range 18-25, nor the ordinal 2nd.
+_NUMBER_LIKE = re.compile(
+    r"(?:[^\w\s]{1,3}\s?|(?:USD|EUR|GBP|CHF|JPY|R\$)\s?)?\d[\d.,:'’\s]*(?:[eE][-+]?\d+)?"
+    r"(?!(?:st|nd|rd|th)$)(?P<unit>[^\d\s]{1,8}\d?)?"
+)
+_OVERRIDE = " If it holds names, pass read_as={{{!r}: {!r}}}."
+
+
+def leaves(path: Path, parts: Sequence[Column]) -> Iterator[tuple[Path, Sequence[Column]]]:
+    """A column itself; or if it holds dicts, a column for each of their keys."""
+    if not any(map(cells.is_record, parts[0].present[:1])):
+        yield path, parts
+        return
+    keys: set[Hashable] = set()
+    records = [part.parsed(_record, column.NO_RECORD) for part in parts]
+    for part in records:
+        keys.update(*part.present)  # type: ignore[arg-type]
+    for key in sorted(keys, key=str):
+        yield from leaves((*path, key), [part.part(key) for part in records])
+
+
+def _record(cell: object) -> object:
+    if not cells.is_record(cell) and not cells.is_blank_word(cell):
+        raise ValueError(cell)
+    return None if cells.is_blank_word(cell) else cells.nested(cell)
+
+
+def coder_for(path: Path, parts: Sequence[Column], reading: Reading | None = None) -> Coder:
+    """The coder of a column, given in `parts` such as its observations and next observations."""
+    whole = column.joined(parts)
+    chosen = reading or _reading(whole)
+    if chosen == "category":
+        return _categories(path, whole)
+    if chosen == "flag":
+        return _flags(path, whole, column.joined([column.flags(part) for part in parts]))
+    if chosen == "tags":
+        return _tags(path, parts)
+    if chosen == "id":
+        return ids_for(path, whole)
+    if chosen == "date":
+        dates = column.joined([column.moments(part) for part in parts]).kind != "m"
+        times = Times(path, dates=dates)
+        return _measured(times, np.concatenate([times.read(part) for part in parts]), dates)
+    problem = column.NO_NUMBER + ("" if reading else _OVERRIDE.format(whole.name, "category"))
+    read = [_finite(column.numbers(part, problem)) for part in parts]
+    if len({part.values.shape[1:] for part in read if not part.missing.all()}) > 1:
+        raise ValueError(f"{parts[1].name!r} and {whole.name!r} hold lists of different sizes.")
+    whole = column.joined(read) if len(read) == 1 or not read[1].missing.all() else read[0]
+    coder = Numbers(path, whole.values.shape[1:], integer=whole.kind in "biu")
+    return _measured(coder, whole.array(), None if reading is None else False)
+
+
+def _finite(read: Column) -> Column:
+    if read.kind == "f" and (bad := np.isinf(read.values)).any():
+        read.refuse(int(bad.reshape(len(read), -1).any(axis=1).argmax()), "which is infinite.")
+    return read
+
+
+def _reading(whole: Column) -> Reading:
+    """What a column holds. Numbers with a fault count as numbers, so that the fault is named."""
+    if whole.levels is None:
+        if whole.kind == "b" and whole.values.ndim == 1:
+            return "flag"
+        return "date" if whole.kind in "mM" else "number"
+    filled = [cell for cell in whole.present if not cells.is_blank_word(cell)]
+    if not filled:
+        return "category"
+    if _mostly(whole, cells.is_list):
+        return "tags" if _mostly(whole, _has_words, of=_has_items) else "number"
+    if _mostly(whole, _is_date):
+        return "date"
+    words = {cells.text(cell).lower() for cell in filled}
+    if words <= {"true", "false", "yes", "no"} or words in ({"t", "f"}, {"y", "n"}):
+        return "flag"
+    if all(map(cells.INTEGER.fullmatch, words)) and any(re.match(r"0\d|\d{20}", x) for x in words):
+        return "category"  # postal codes and account numbers
+    if _mostly(whole, lambda cell: _DATE_LIKE.fullmatch(str(cell).strip()) is not None):
+        return "date"
+    units = {match["unit"] for word in words if (match := _NUMBER_LIKE.fullmatch(word))}
+    if _mostly(whole, _is_number) or (len(units) <= 4 and _mostly(whole, _is_number_like)):
+        return "number"
+    return "category"
+
+
+def _mostly(
+    whole: Column, test: Callable[[object], bool], of: Callable[[object], bool] = lambda _: True
+) -> bool:
+    """Whether half of the cells pass the test, or more than half of the distinct ones."""
+    levels = whole.levels or ()
+    counts = np.bincount(whole.values, minlength=len(levels))
+    sample = range(0, len(levels), len(levels) // 2000 + 1)
+    counted = [i for i in sample if levels[i] is not None and not cells.is_blank_word(levels[i])]
+    counted = [i for i in counted if of(levels[i])]
+    passed = [i for i in counted if test(levels[i])]
+    return bool(passed) and (
+        2 * len(passed) > len(counted) or 2 * counts[passed].sum() >= counts[counted].sum()
+    )
+
+
+def _is_number(cell: object) -> bool:
+    return cells.NUMBER.fullmatch(str(cell).strip()) is not None
+
+
+def _is_number_like(cell: object) -> bool:
+    return _is_number(cell) or _NUMBER_LIKE.fullmatch(str(cell).strip()) is not None
+
+
+def _is_date(cell: object) -> bool:
+    times = datetime.date | datetime.time | datetime.timedelta
+    return isinstance(cell, times) or cells.ISO_DATE.fullmatch(str(cell).strip()) is not None
+
+
+def _has_items(cell: object) -> bool:
+    return re.search(r"\w", str(cell)) is not None
+
+
+def _has_words(cell: object) -> bool:
+    """Whether a list has items that are no attempt at numbers."""
+    items = re.findall(r"""[^\s,()\[\]"']+""", str(cell))
+    plain = cells.BLANK_WORDS | {"true", "false"}
+    return not any(_is_number_like(item) for item in items) and not plain >= {
+        *map(str.lower, items)
+    }
+
+
+def _measured(coder: Numbers, values: np.ndarray, shift: bool | None) -> Numbers:
+    """Adds offsets, by default where float32 would lose digits that matter, and fills for blanks."""
+    values = values.reshape(len(values), -1)
+    low, high = (f.reduce(values).astype(float) for f in (np.fmin, np.fmax))
+    near, span = np.where(low * high > 0, np.minimum(abs(low), abs(high)), 0), high - low
+    far = (near > span) & ((near >= 2**24) | ((near > 2**13 * span) & (span > 0)))
+    if shift is None and far.any():
+        far &= ((values.astype(np.float32) != values) & (values == values)).any(axis=0)
+    middle = np.nan_to_num((low + high) / 2)
+    middle = np.where(span >= 1, np.round(middle), middle)
+    offsets = np.where(far if shift is None else shift, middle, 0.0)
+    changes: dict[str, tuple] = {"offsets": tuple(offsets.tolist()) if offsets.any() else ()}
+    if values.dtype.kind == "f" and (blank := np.isnan(values)).any():
+        gaps: dict[bytes, list[int]] = {}
+        fills = np.zeros(values.shape[1])
+        for i in np.flatnonzero(blank.any(axis=0)).tolist():
+            gaps.setdefault(blank[:, i].tobytes(), []).append(i)
+            if not blank[:, i].all():
+                fills[i] = np.median(values[~blank[:, i], i]) - offsets[i]
+        changes |= {"fills": tuple(fills.tolist()), "gaps": tuple(map(tuple, gaps.values()))}
+    return dataclasses.replace(coder, **changes)  # type: ignore[arg-type]
+
+
+def _flags(path: Path, whole: Column, read: Column) -> Flags:
+    words = {cells.flag(cell): cell for cell in whole.present if isinstance(cell, str)}
+    spelled = (words.get(False, "false"), words.get(True, "true")) if words else (False, True)
+    return Flags(path, bool(read.missing.any()), spelled)
+
+
+def _categories(path: Path, whole: Column) -> Categories:
+    """The levels in sorted order, with blanks last."""
+    whole = whole.factored()
+    found: dict[str | None, Hashable] = {}
+    for level in whole.levels or ():
+        if isinstance(level, float) and level.is_integer():
+            level = int(level)
+        key = None if level is None else cells.text(level)
+        found.setdefault(key, level if isinstance(level, int | float) else key)
+    levels = sorted(found.values(), key=labels.order)
+    return Categories(path, tuple(levels), len(levels))
+
+
+def within_budget(coders: Sequence[Coder], parts: Sequence[Sequence[Column]]) -> tuple[Coder, ...]:
+    """Leaves the largest categories a column for only their commonest levels."""
+    fitted, spare = list(coders), SPARE_COLUMNS
+    large = [
+        (i, x) for i, x in enumerate(coders) if isinstance(x, Categories) and x.own > FEW_LEVELS
+    ]
+    for i, coder in sorted(large, key=lambda item: (item[1].own, item[1].name)):
+        if (spare := spare - coder.own) >= 0:
+            continue
+        seen = parts[i][0].factored()
+        counts: Counter[str | None] = Counter()
+        for level, count in zip(seen.levels or (), np.bincount(seen.values), strict=True):
+            counts[None if level is None else cells.text(level)] += count
+        common = {key for key, count in counts.items() if count * 2 * FEW_LEVELS >= len(seen)}
+        own = [x for x in coder.levels if x is None or cells.text(x) in common][-FEW_LEVELS:]
+        others = (x for x in coder.levels if x not in own)
+        fitted[i] = Categories(coder.path, (*own, *others), len(own))
+    return tuple(fitted)
+
+
+def _tags(path: Path, parts: Sequence[Column]) -> Tags:
+    counts: Counter[str] = Counter()
+    for part in map(Column.factored, parts):
+        lists = part.each(cells.tags, "but most of its cells hold lists of words.")
+        for words, count in zip(lists, np.bincount(part.values).tolist(), strict=True):
+            counts.update(dict.fromkeys(words or (), count))
+    common = sorted(counts, key=lambda tag: (-counts[tag], tag))[:MOST_TAGS]
+    return Tags(path, tuple(sorted(common)), len(counts) > MOST_TAGS)
+
+
+def ids_for(path: Path, whole: Column) -> Ids:
+    """The coder of a column of state ids, which remembers those that it cannot turn back."""
+    whole = column.whole(whole)
+    if whole.kind in "iu" and whole.values.max() < 2**63:
+        return Ids(path, integer=True)
+    present = whole.factored().present
+    integers = all(cells.INTEGER.fullmatch(cells.text(cell)) for cell in present)
+    coder = Ids(path, integer=integers and column.spells_numbers(present))
+    coder.spellings.update(ids.spellings(set(map(coder.identity, present))))
+    return coder
+
+
+def lone_coder(path: Path, parts: Sequence[Column], listed: bool) -> Coder:
+    """The coder of an observation that is one column: text and large integers are state ids.
+
+    Blanks are allowed only where the column was `listed`, as in `obs=["x"]`.
+    """
+    whole = column.joined(parts)
+    filled = [cell for cell in whole.present if not cells.is_blank_word(cell)]
+    if whole.kind in "mM" or (listed and whole.levels is not None and _mostly(whole, _is_date)):
+        return coder_for(path, parts) if listed else ids_for(path, whole)
+    if whole.values.ndim > 1:
+        return coder_for(path, parts)
+    if (listed and whole.missing.any()) or any(map(cells.is_list, filled[:1])):
+        return coder_for(path, parts)
+    if whole.levels is not None:
+        # Measurements with a typo must not turn into ids, but "1.1" beside "1.10" is a name.
+        numeric = [cell for cell in filled if _is_number(cell)]
+        versions = any(re.fullmatch(r"\d+(\.\d{1,2}){2,}", str(cell)) for cell in filled)
+        if _mostly(whole, _is_measurement) and column.spells_numbers(numeric) and not versions:
+            problem = column.NO_NUMBER + _OVERRIDE.format(whole.name, "id")
+            parts = [column.numbers(part, problem) for part in parts]
+        elif column.spells_numbers(whole.present):
+            parts = [part.parsed(cells.number) for part in parts]
+        else:
+            return ids_for(path, whole)
+    whole = column.joined([column.whole(part) for part in parts])
+    if whole.kind == "O" or (whole.kind in "iu" and ids.needs_encoding(whole.values)):
+        return ids_for(path, whole)
+    is_id = whole.kind in "iu" and not listed
+    return coder_for(path, [whole], "number") if is_id else coder_for(path, parts)
+
+
+def _is_measurement(cell: object) -> bool:
+    word = cells.text(cell) if isinstance(cell, float) else str(cell).strip()
+    fraction = re.search(r"\d[.,]\d+\D*$|\de[-+]\d", word) is not None
+    return fraction and _is_number_like(word)
