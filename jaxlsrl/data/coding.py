@@ -86,6 +86,14 @@ class Coding:
         shared = set(a) & set(b)
         return len(a) == len(b) and all(x == y or not {x, y} & shared for x, y in zip(a, b))  # noqa: B905
 
+    def unnamed(self) -> "Coding | None":
+        """The coding of one column's cells, for when the cells are the observations themselves."""
+        columns = tuple(dataclasses.replace(x, path=x.path[1:]) for x in self.columns)
+        if isinstance(ours := self.columns[0], Ids) and isinstance(theirs := columns[0], Ids):
+            theirs.spellings.update(ours.spellings)
+            return Coding(columns, self.shape) if ours.spellings else None
+        return Coding(columns, self.shape) if columns[0].path else None
+
     def leaves(self, columns: Sequence[Column]) -> list[Column]:
         """The source of each coder, from the table's columns in the order of `names`."""
         read = dict(zip(self.names, columns, strict=True))

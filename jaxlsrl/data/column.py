@@ -73,7 +73,7 @@ class Column:
             used = np.bincount(values, minlength=len(levels)) > 0
             if not used.all():
                 values = (np.cumsum(used, dtype=np.int32) - 1)[values]
-                levels = [levels[i] for i in np.flatnonzero(used)]
+                levels = [levels[i] for i in np.flatnonzero(used).tolist()]
         numbers = rows if self.rows is None else self.rows[rows]
         return Column(self.name, values, self.missing[rows], levels, numbers)
 

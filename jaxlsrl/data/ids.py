@@ -79,7 +79,7 @@ def as_array(values: object) -> np.ndarray:
     """
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         numeric = values.dtype.kind in "biuf"
-        return values.astype(float if numeric else object).filled(np.nan)
+        return np.ma.filled(values.astype(float if numeric else object), np.nan)
     array = np.array(values, object) if _has_text(values) else np.asarray(values)
     if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
         inferred = np.array(array.tolist())

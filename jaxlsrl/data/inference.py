@@ -150,7 +150,7 @@ def _has_words(cell: object) -> bool:
 
 
 def _measured(coder: Numbers, values: np.ndarray, shift: bool | None) -> Numbers:
-    """Adds offsets, by default where float32 would lose digits that matter, and fills for blanks."""
+    """Adds fills for blanks; and offsets, by default where float32 would lose too much."""
     values = values.reshape(len(values), -1)
     low, high = (f.reduce(values).astype(float) for f in (np.fmin, np.fmax))
     near, span = np.where(low * high > 0, np.minimum(abs(low), abs(high)), 0), high - low

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -139,7 +140,7 @@ def concatenate(*logs: Transitions) -> Transitions:
     if not all(map(space.agrees_with, spaces)) or space.encoded:
         space = _common_space(logs, space)
     parts = [_with_actions(_with_coding(log, space), actions) for log in logs]
-    fields = {name: _joined(name, parts) for name in ROW_FIELDS}
+    fields: dict[str, Any] = {name: _joined(name, parts) for name in ROW_FIELDS}
     return Transitions(
         **fields, num_actions=len(actions), labels=labels.as_labels(actions), coding=space.coding
     )
@@ -147,7 +148,7 @@ def concatenate(*logs: Transitions) -> Transitions:
 
 def _all_actions(logs: Sequence[Transitions]) -> list[Hashable]:
     """The longest list if it has them all, and otherwise all of them, sorted."""
-    longest = list(max(map(_labels, logs), key=len))
+    longest = list(_labels(max(logs, key=lambda log: log.num_actions)))
     merged = list(longest)
     for own in map(_labels, logs):
         merged += [x for x, i in zip(own, labels.positions(own, merged), strict=True) if i < 0]

@@ -130,14 +130,13 @@ class Transitions:
 
     def __getitem__(self, rows: int | slice | Numbers) -> "Transitions":
         """The log of some rows: a slice, row numbers or a mask."""
-        if not isinstance(rows, slice):
-            rows = rows if _is_traced(rows) else np.asarray(rows)
-            if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "biu"):
-                raise IndexError(f"Rows are chosen by a slice, row numbers or a mask, not {rows}.")
-            rows = rows.reshape(-1)
         if not is_concrete(self, rows):
-            return jax.tree.map(lambda x: x[rows], self)
-        if len(chosen := np.arange(len(self))[rows if np.size(rows) else []]) == 0:
+            index = rows if isinstance(rows, slice) else jnp.atleast_1d(jnp.asarray(rows))
+            return jax.tree.map(lambda x: x[index], self)
+        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else np.atleast_1d(rows)
+        if wanted.ndim > 1 or (wanted.size and wanted.dtype.kind not in "biu"):
+            raise IndexError(f"Rows are chosen by a slice, row numbers or a mask, not {rows!r}.")
+        if not wanted.size or not len(chosen := np.arange(len(self))[wanted]):
             raise IndexError(f"There are no rows: none of the {len(self):,} is chosen.")
         part = jax.tree.map(lambda x: jax.device_put(np.asarray(x)[chosen]), self)
         report = self.report and dataclasses.replace(self.report, rows=self.report.rows[chosen])

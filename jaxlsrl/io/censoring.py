@@ -27,7 +27,7 @@ def shares(
         period = _periods(clock, lost)
         going, gone = (np.bincount(period, weight * rows) for rows in (~final, lost))
         loss = gone / np.maximum(going, np.finfo(float).tiny)
-        if (unexplained := gone @ (1 - loss)) < best:
+        if (unexplained := float(gone @ (1 - loss))) < best:
             loss = np.where((gone >= 2) & (loss >= _LEAST_SHARE), loss, 0)
             best, factor = unexplained, np.where(final, 1 - loss[period], 1)
     # Endings that come only at the last step are how the task works, and are all there is to go by.

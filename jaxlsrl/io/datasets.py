@@ -21,7 +21,15 @@ def from_episodes(episodes: Iterable[Any], *, actions: Sequence[Any] | None = No
     filled = [part for part in parts if len(part["reward"])] or parts
     table = {name: np.concatenate([part[name] for part in filled]) for name in parts[0]}
     names: dict[str, Any] = {name: name for name in table}
-    return from_table(table, **names, actions=actions)
+    return _read(table, **names, actions=actions)
+
+
+def _read(table: Mapping[str, Any], obs: str, **options: Any) -> Transitions:
+    """`from_table` for an environment's observations, which have no column name and no offset."""
+    first = np.asarray(table[obs][:1])
+    as_is = first.dtype.kind == "f" or (first.size > 1 and first.dtype.kind in "biu")
+    data = from_table(table, obs=obs, read_as={obs: "number"} if as_is else None, **options)
+    return data.unchecked(coding=data.coding and data.coding.unnamed())
 
 
 def _episode_columns(number: int, episode: Any) -> dict[str, np.ndarray]:
@@ -93,7 +101,7 @@ def from_d4rl(dataset: Mapping[str, Any], *, actions: Sequence[Any] | None = Non
     def cut_short(table: Any) -> np.ndarray:
         return (table["timeouts"] != 0) & (table["terminals"] == 0)
 
-    return from_table(
+    return _read(
         dataset,
         obs="observations",
         action="actions",

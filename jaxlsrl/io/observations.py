@@ -68,10 +68,7 @@ def coded(
         if not (here.listed and here.missing[rows].any()):
             ahead.require(rows[~final])
         sides += [(ahead, rows[~final])] if not final.all() else []
-    if like is None:
-        coding = _infer(table, sides, read_as)
-    else:
-        coding = _checked(like, sides, read_as)
+    coding = _infer(table, sides, read_as) if like is None else _checked(like, sides, read_as)
 
     def encode(side: Observed) -> tuple[np.ndarray, np.ndarray]:
         leaves = coding.leaves(_in_order(coding, here, side.columns))
@@ -132,9 +129,11 @@ def _infer(
     for i, name in enumerate(here.names):
         parts = [side.columns[i].take(rows) for side, rows in sides]
         for path, leaf in inference.leaves((name,), parts):
+            if readings.get(plain(name)) == "id":
+                _require_filled(leaf)
             chosen = readings.get(plain(leaf[0].name), readings.get(plain(name)))
             is_lone = len(here.names) == len(path) == 1
-            if is_lone and not here.listed and chosen in (None, "id"):
+            if is_lone and not here.listed and chosen not in ("category", "tags"):
                 _require_filled(leaf)
             if chosen is None and is_lone:
                 coders.append(inference.lone_coder(path, leaf, here.listed))
@@ -151,7 +150,7 @@ def _infer(
     fitted, first = inference.within_budget(coders, seen), coders[0]
     width = sum(len(coder.kinds) for coder in fitted)
     keeps_shape = not here.listed and len(coders) == 1 and isinstance(first, Numbers | Flags)
-    if keeps_shape and "blank" in first.kinds and not readings and len(first.path) == 1:
+    if keeps_shape and "blank" in first.kinds and len(first.path) == 1:
         read = column.numbers(here.columns[0].take(sides[0][1]))
         row = int(np.isnan(read.array()).reshape(len(read), -1).any(axis=1).argmax())
         read.refuse(row, f"which has a NaN. To allow blanks, pass obs={here.names}.")

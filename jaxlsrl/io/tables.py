@@ -153,16 +153,18 @@ def from_table(
     if next_obs is None or any(x is not None for x in (episode, truncated, time_limit, done)):
         fields["episode"] = np.cumsum(np.append(0, np.diff(np.cumsum(first)[keep]) > 0))
         fields["start"] = first[keep]
-    *states, coding = observations.coded(
-        cells, here, ahead, pairs, read_as or {}, like and like.space.coding
+    fields["obs"], fields["next_obs"], coding = observations.coded(
+        cells, here, ahead, pairs, read_as or {}, None if like is None else like.space.coding
     )
     changed = {"count for less, as they end when others are cut off": row[keep & (share < 1)]}
     if not final.any():
         counts = np.ones(len(kept)) if weights is None else weights[keep]
-        fields["terminal"] = endings.rows_that_end(*states, counts, cut[keep])
+        fields["terminal"] = endings.rows_that_end(
+            fields["obs"], fields["next_obs"], counts, cut[keep]
+        )
         changed["end an episode, as their next state is never left"] = kept[fields["terminal"]]
     for name in ("obs", "next_obs"):  # one at a time, so that memory holds one spare copy
-        fields[name] = jax.device_put(states.pop(0))
+        fields[name] = jax.device_put(fields[name])
     readings = {coder.name: str(coder) for coder in coding.columns}
     report = Report(kept, _sorted(dropped), _sorted(changed), readings)
     return Transitions(**fields, num_actions=count, labels=labels, coding=coding, report=report)

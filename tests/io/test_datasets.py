@@ -81,7 +81,8 @@ def test_d4rl(episodes, expected):
 def test_tables(frame, expected):
     names = ("obs", "action", "reward", "next_obs", "terminal", "episode")
     table = frame({name: getattr(expected, name).tolist() for name in names})
-    assert_same(lsrl.from_table(table, **{name: name for name in names}), expected)
+    data = lsrl.from_table(table, **{name: name for name in names})
+    assert_same(data.replace(coding=None), expected)
 
 
 def test_malformed_episodes_are_refused(episodes):

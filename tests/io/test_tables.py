@@ -169,7 +169,6 @@ def test_masks_weights_and_listed_actions():
         (CSV.replace("reward", "pay"), "no column 'reward'"),
         (CSV.replace("x,v", "X,x "), "ambiguous"),
         (CSV.replace("5.5", '"5,5"'), "'x' holds '5,5' in row 4"),
-        (CSV.replace("5.5", ""), "'x' has no value in row 4"),
         (CSV.replace("5,left,-1", "5,,"), "'act' has no value in row 4"),
         (CSV.replace("5,left,-1", "5,left,"), "'reward' has no value in row 4"),
         (CSV.replace("5,left", "5,Left"), "Spell them alike"),
