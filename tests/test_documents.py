@@ -10,7 +10,9 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# `make test-wheel` has compiled the README's examples as users do, so they are in the cache.
+README = pytest.param(ROOT / "README.md", marks=pytest.mark.optimized)
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

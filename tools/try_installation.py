@@ -1,6 +1,6 @@
 """Uses an installed jaxlsrl as a new user would: `python -I tools/try_installation.py [EXTRA]`.
 
-With no extra it runs the README's first example. `make test-wheel` runs it in a clean environment.
+With no extra it runs the README's examples. `make test-wheel` runs it in a clean environment.
 """
 
 import contextlib
@@ -21,10 +21,12 @@ README = Path(__file__).parents[1].resolve() / "README.md"
 
 
 def plain():
-    example = re.search(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[1]
+    first, *others = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        exec(example, {})
+        exec(first, {})
     assert float(output.getvalue()) > 2000, f"It balanced for only {output.getvalue()} steps."
+    for example in others:
+        exec(example, {})
 
 
 def plot():
