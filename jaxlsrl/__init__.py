@@ -32,8 +32,7 @@ from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lam import lam_api
 from jaxlsrl.planners.lspi import lspi
-from jaxlsrl.planners.sppi import sppi
-from jaxlsrl.planners.sppi_steps import lstd_solve, policy_transform
+from jaxlsrl.planners.sppi import lstd_solve, policy_transform, sppi
 from jaxlsrl.policy import LinearPolicy, LinearValue, Policy, linear_policy
 from jaxlsrl.sweep import sweep
 

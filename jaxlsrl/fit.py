@@ -1,14 +1,20 @@
 """`fit`: from rows to a solution in one call."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import cast
 
+from jaxlsrl._jax.types import Scalar
 from jaxlsrl.auto.fit import fit_automatically
+from jaxlsrl.checks import require_keywords
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.planners import lam, sppi
+from jaxlsrl.models.summary import Log
+from jaxlsrl.planners import fqi, lam, lspi, sppi
+from jaxlsrl.planners.core.driver import Task
 from jaxlsrl.planners.core.solution import Solution
-from jaxlsrl.planners.fqi import fqi
-from jaxlsrl.planners.lspi import lspi
+
+_TASKS = {"sppi": sppi.task, "lam": lam.task, "lspi": lspi.task, "fqi": fqi.task}
 
 
 def fit(
@@ -16,33 +22,38 @@ def fit(
     features: FeatureMap | None = None,
     *,
     method: str | None = None,
-    discount: Any,
-    **options: Any,
+    discount: Scalar,
+    **options: object,
 ) -> Solution:
     """Learns a policy from logged rows.
 
-    With `features`, `method` is "sppi", "lam", "lspi" (the default) or "fqi", and the `options`
-    are that planner's.
+    With neither `features` nor `method`, both are chosen from the log, and `solution.report` tells
+    how. That cannot be traced.
 
-    With neither, it makes features from the data, tries many cautious fits, and averages or selects
-    them on held-out episodes. `solution.report` tells what it tried. This cannot be traced, and its
-    `options` are:
+    Args:
+        data: the logged rows.
+        features: a feature map.
+        method: "sppi", "lam", "lspi" (the default) or "fqi".
+        discount: γ, from 0 to 1.
+        options: the planner's keywords. The automatic fit has these: `env`, to select by the mean
+            return of `episodes` rollouts of at most `horizon` steps; `key`, for its random choices,
+            which are by default the same on every call; and `progress=False`, to show none.
 
-        env: select by the mean return of `episodes` (10) rollouts of at most `horizon` steps.
-        key: for its random choices, which are the same on every call by default.
-        progress: False hides the progress bar.
+    Returns:
+        A `Solution`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.fit(env.expected_rows(), features, method="lspi", discount=0.9)
+        >>> solution.policy.action(env.states).tolist()
+        [1, 1, 0, 0]
     """
     if features is None:
         if method is not None:
             raise ValueError("Pass features with a method, or neither to have both chosen.")
-        return fit_automatically(data, discount=discount, **options)
-    match method:
-        case "sppi":
-            return sppi.fit_rows(data, features, discount=discount, **options)
-        case "lam":
-            return lam.fit_rows(data, features, discount=discount, **options)
-        case "lspi" | None:
-            return lspi(data, features, discount=discount, **options)
-        case "fqi":
-            return fqi(data, features, discount=discount, **options)
-    raise ValueError(f"method must be 'sppi', 'lam', 'lspi' or 'fqi', not {method!r}.")
+        require_keywords("fit", options, list(inspect.signature(fit_automatically).parameters)[1:])
+        return cast(Callable[..., Solution], fit_automatically)(data, discount=discount, **options)
+    if (method := "lspi" if method is None else method) not in _TASKS:
+        raise ValueError(f"method must be 'sppi', 'lam', 'lspi' or 'fqi', not {method!r}.")
+    task = cast(Callable[..., Task[Log]], _TASKS[method])
+    return task("fit", Log.of(data, features), discount, options).solve()

@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxlsrl._jax import loops
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
-from jaxlsrl._jax.transforms import any_in_batch
+from jaxlsrl._jax.types import Scalar
 from jaxlsrl.checks import as_float, require_in_range
 from jaxlsrl.features import base
 from jaxlsrl.features.base import Sparse
@@ -41,20 +42,21 @@ def greedy(q: Array, allowed: Array | bool = True) -> Array:
 def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
     """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
     values = base.values_of(phi)
-    legal = jnp.ones((len(values), len(tried)), bool) if legal is None else legal
+    legal = jnp.ones((values.shape[0], len(tried)), bool) if legal is None else legal
 
     def narrow(allowed: Array) -> Array:
         states = jax.lax.stop_gradient(phi)
-        here = map_rows(Partial(_tried_here, tried), states, values.shape[1])
+        here = map_rows(Partial(tried_here, tried), states, values.shape[1])
         for preferred in (tried.any(axis=1), here):
             narrowed = allowed & preferred
             allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
         return allowed
 
-    return jax.lax.cond(any_in_batch(~tried.all()), narrow, lambda allowed: allowed, legal)
+    return loops.cond(loops.any_in_batch(~tried.all()), narrow, lambda allowed: allowed, legal)
 
 
-def _tried_here(tried: Array, phi: Array | Sparse) -> Array:
+def tried_here(tried: Array, phi: Array | Sparse) -> Array:
+    """(T, A): whether the action was logged with any of the features that are non-zero here."""
     values = base.values_of(phi)
     active = (values != 0).astype(values.dtype)
     used = dataclasses.replace(phi, values=active) if isinstance(phi, Sparse) else active
@@ -66,8 +68,8 @@ def _tried_here(tried: Array, phi: Array | Sparse) -> Array:
 class Rule:
     """Greedy, or Boltzmann with a `temperature`; then uniformly random with chance `epsilon`."""
 
-    epsilon: Array | None = None
-    temperature: Array | None = None
+    epsilon: Scalar | None = None
+    temperature: Scalar | None = None
 
     @property
     def deterministic(self) -> bool:
@@ -92,6 +94,6 @@ class Rule:
         return (1 - epsilon) * chances + epsilon * uniform / uniform.sum(axis=-1, keepdims=True)
 
 
-def make_rule(epsilon: Any = None, temperature: Any = None) -> Rule:
+def make_rule(epsilon: Scalar | None = None, temperature: Scalar | None = None) -> Rule:
     require_in_range(epsilon=epsilon, temperature=temperature)
     return Rule(as_float(epsilon), as_float(temperature))

@@ -1,77 +1,159 @@
-"""Compiled programs that are found again by what they compute, not by the function's identity.
+"""Compiled calls that no trace encloses, where the library decides how they run.
 
-`jax.jit` would miss that a function's globals have changed since its last call, and a new `jit`
-for each call would compile every time. Tracing afresh and matching the result does neither.
+Inside a user's `jit` the program is theirs, and none of this applies.
 """
 
-import dataclasses
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+import threadpoolctl
+from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
 
-from jaxlsrl._jax.standalone import Standalone
+from jaxlsrl._jax.types import PyTree
+
+T = TypeVar("T")
+
+# A process that keeps some 240 fits' programs runs out of memory maps, and crashes.
+_MOST_PROGRAMS = 96
+
+# JAX 0.10 factorises with SciPy's OpenBLAS, whose workers spin for 0.1 s after each threaded call,
+# on the cores that the rest of a fit needs. Outside these orders it starts none, or is worth them.
+_SERIAL_ORDERS = range(24, 1300)
+# Its older code generator compiles a third faster, and only long scatters run more slowly.
+_QUICK_COMPILE, _LONG_SCATTER = {"xla_cpu_use_fusion_emitters": False}, 20_000
+
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Traced:
-    signature: Hashable
-    jaxpr: Any = dataclasses.field(compare=False)
+def untraced() -> bool:
+    """Whether no jit, vmap or grad is at work, even on other values than ours."""
+    return get_opaque_trace_state() == _TOP_LEVEL
 
 
-@functools.lru_cache(maxsize=32)
-def _compiled(traced: _Traced) -> Standalone:
-    return Standalone(
-        lambda constants, leaves: jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
-    )
+def padded_size(rows: int) -> int:
+    """The next of a few sizes, so that inputs of many sizes share a few programs.
+
+    The longer an input, the more time its padding costs, and so the closer the sizes lie.
+    """
+    power = 2 ** (rows - 1).bit_length()
+    step = power if rows <= 1024 else max(power // 32, 1024)
+    return -(-rows // step) * step
 
 
-def _signature(jaxpr: Any) -> Hashable:
-    numbers: dict[Any, int] = {}
-
-    def names(atoms: Any) -> Hashable:
-        return tuple(
-            (
-                x.aval,
-                np.asarray(x.val).tobytes()
-                if isinstance(x, Literal)
-                else numbers.setdefault(x, len(numbers)),
-            )
-            for x in atoms
-        )
-
-    inputs = names(jaxpr.constvars), names(jaxpr.invars)
-    steps = [
-        (x.primitive, tuple(x.params.items()), names(x.invars), names(x.outvars))
-        for x in jaxpr.eqns
-    ]
-    return inputs, tuple(steps), names(jaxpr.outvars)
+def pad(x: jax.Array | np.ndarray, rows: int) -> np.ndarray:
+    """`x` with zeros up to `rows`, in NumPy, since JAX would compile for each new size."""
+    padded = np.zeros((rows, *x.shape[1:]), x.dtype)
+    padded[: len(x)] = x
+    return padded
 
 
 class Program:
-    """`function`, compiled for inputs shaped like `example`."""
+    """A function, compiled for arguments of one type. Dropping it frees the compiled code."""
 
-    def __init__(self, function: Callable[[Any], Any], example: Any) -> None:
-        closed, outputs = jax.make_jaxpr(function, return_shape=True)(example)
-        self._run = _compiled(_Traced(_signature(closed.jaxpr), closed.jaxpr))
-        self._constants, self._example = closed.consts, example
-        self._outputs: Any = jax.tree.structure(outputs)
+    def __init__(self, function: Callable[..., PyTree], args: Sequence[PyTree]) -> None:
+        own = functools.wraps(function)(lambda *x: function(*x))  # JAX's caches hold it weakly
+        self.jitted, self._serial = jax.jit(own), False
+        if jax.__version_info__ < (0, 11):
+            order, scatter = _extents(self.jitted.trace(*args).jaxpr.jaxpr)
+            self._serial = order in _SERIAL_ORDERS
+            if scatter <= _LONG_SCATTER:
+                self.jitted = jax.jit(own, compiler_options=_QUICK_COMPILE)
 
-    def map(self, inputs: Sequence[Any], threads: int, on_finish: Callable[[], Any]) -> list[Any]:
-        """The outputs for each of the inputs, as NumPy arrays."""
+    def __call__(self, *args: PyTree) -> PyTree:
+        if not self._serial:
+            return self.jitted(*args)
+        with _serial_blas():
+            return jax.block_until_ready(self.jitted(*args))
 
-        def fetch(leaves: Any) -> Any:
-            outputs = self._outputs.unflatten(jax.device_get(leaves))
-            on_finish()
-            return outputs
+    def bytes_needed(self, *args: PyTree) -> int:
+        """The compiler's account of the working memory and the results, or 0 if it gives none."""
+        usage = self.jitted.lower(*args).compile().memory_analysis()
+        return usage.temp_size_in_bytes + usage.output_size_in_bytes if usage else 0
 
-        constants = jax.tree.map(jax.numpy.asarray, self._constants)
-        calls = [(constants, jax.tree.leaves(x)) for x in inputs]
-        return self._run.side_by_side(calls, threads, fetch)
+    def side_by_side(
+        self, calls: Sequence[Sequence[PyTree]], threads: int, finish: Callable[..., T]
+    ) -> list[T]:
+        """`finish` of each call's result, from several threads.
 
-    def bytes_needed(self) -> int:
-        usage = self._run.compile(self._constants, jax.tree.leaves(self._example)).memory_analysis()
-        return usage.temp_size_in_bytes + usage.output_size_in_bytes
+        Settings such as the precision belong to a thread, so only the running happens in others.
+        """
+        calls = [jax.tree.map(jnp.asarray, args) for args in calls]
+        places = [tuple(x.sharding for x in jax.tree.leaves(args)) for args in calls]
+        examples = dict(zip(places, calls, strict=True))
+        compiled = {at: self.jitted.lower(*args).compile() for at, args in examples.items()}
+        limit = _serial_blas if self._serial else contextlib.nullcontext
+        with limit(), ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda at, args: finish(compiled[at](*args)), places, calls))
+
+
+def program_for(function: Callable[..., PyTree], *args: PyTree) -> Program:
+    """The program for arguments of these types, from a cache of the most recently used."""
+    leaves, structure = jax.tree.flatten(args)
+    slot = _slot(function, structure, tuple(getattr(x, "shape", ()) for x in leaves))
+    if not slot:
+        slot.append(Program(function, args))
+    return slot[0]
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _slot(*key: Hashable) -> list[Program]:
+    return []
+
+
+def _extents(jaxpr: Jaxpr) -> tuple[int, int]:
+    """The order of a program's largest factorisation, and the rows of its longest scattered sum."""
+    pending, seen, order, scatter = [jaxpr], set[int](), 0, 0
+    while pending:
+        for step in pending.pop().eqns:
+            if step.primitive.name in ("lu", "qr", "cholesky"):
+                order = max(order, step.invars[0].aval.shape[-2 + (step.primitive.name == "qr")])
+            elif step.primitive.name == "scatter-add" and step.invars[0].aval.dtype.kind == "f":
+                scatter = max(scatter, math.prod(step.invars[1].aval.shape[:-1]))
+            inner = {id(x): x for x in jaxprs_in_params(step.params) if id(x) not in seen}
+            pending += inner.values()
+            seen.update(inner)
+    return order, scatter
+
+
+class _SerialBlas:
+    """Holds OpenBLAS to one thread until the last of any overlapping uses ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> list[threadpoolctl.LibController]:
+        import scipy.linalg  # noqa: F401  JAX 0.10 depends on it, but loads it only to compile
+
+        return threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._before = [library.num_threads for library in self._libraries]
+                self._set([1] * len(self._before))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._set(self._before)
+
+    def _set(self, counts: list[int]) -> None:
+        for library, count in zip(self._libraries, counts, strict=True):
+            library.set_num_threads(count)
+
+
+_serial_blas = _SerialBlas()

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
-import numpy as np
 
 T = TypeVar("T")
 
@@ -20,9 +19,8 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-def as_pytree(function: Any) -> Any:
-    """`function` as a pytree of numbers, so that it can be an argument of compiled code."""
-    numbers = (jax.Array, np.ndarray, np.number, float, int)
-    if all(isinstance(leaf, numbers) for leaf in jax.tree.leaves(function)):
-        return function
-    return jax.tree_util.Partial(function)
+# TEMPORARY, until its importers have switched
+def as_pytree(f):  # type: ignore
+    from jaxlsrl._jax import functions
+
+    return f and functions.as_pytree(f)

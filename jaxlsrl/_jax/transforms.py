@@ -1,166 +1,141 @@
-"""Wrappers that decide how a function behaves under jit, vmap and grad."""
+"""The two decorators that compile the library's functions."""
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.custom_batching import custom_vmap, sequential_vmap
-from jax.custom_derivatives import SymbolicZero
+from jax import Array, lax
 
-from jaxlsrl._jax.standalone import Standalone, on_cpu, only_batched, untraced, vmap_over_cores
-from jaxlsrl.checks import is_concrete
-from jaxlsrl.numerics.precision import full_precision
+from jaxlsrl._jax import loops, platforms
+from jaxlsrl._jax.derivatives import standard_numerics, with_derivative
+from jaxlsrl._jax.programs import program_for, untraced
+from jaxlsrl._jax.types import PyTree
 
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., object])
+H = TypeVar("H", bound=Hashable)
 
-NARROW = 32  # rows up to this wide are too short to vectorise, so loops should run down columns
-_WORTH_VECTORISING = 1024
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static(Generic[H]):
+    value: H
 
 
 def jit(function: F) -> F:
-    """`jax.jit` in full precision. Structure travels in the static fields of pytree arguments."""
+    """`jax.jit` with `standard_numerics` and a bounded cache. Keyword-only arguments are static."""
     return cast(F, _jit(function))
 
 
 @functools.lru_cache(maxsize=256)  # or `jit(f)(x)` inside a function would compile on every call
-def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    precise = full_precision(function)
-    alone, nested = Standalone(precise), jax.jit(precise)
-    return _called_like(function, lambda *args: (alone if untraced() else nested)(*args))
+def _jit(function: Callable[..., object]) -> Callable[..., object]:
+    return _compiled(function, lambda inner: jax.jit(inner))
 
 
-def _called_like(function: F, positional: Callable[..., Any]) -> F:
-    """`positional`, with the name and the keywords of `function`."""
+def jit_problem(function: F, *, lockstep: bool = False) -> F:
+    """`jit` for a function that solves one whole problem, such as a fit.
+
+    On a CPU, `vmap` solves its problems one at a time, unless they run well in `lockstep`. A `vmap`
+    outside any trace gives each core a part of the batch.
+    """
+
+    def traced(inner: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        member = jax.jit(inner)
+        on_cpu = anywhere = partial(loops.vectorised, member)
+        if not lockstep:
+            on_cpu = partial(loops.looped, loops.sequential(inner))
+            anywhere = cast(partial[PyTree], platforms.over_batch(inner))
+
+        def over_batch(args: Sequence[PyTree], axes: Sequence[int | None]) -> PyTree:
+            if untraced() and jax.device_count() == 1 and jax.devices()[0].platform == "cpu":
+                return _over_cores(on_cpu, args, axes)
+            return anywhere(args, axes)
+
+        @jax.jit
+        def differentiable(*args: PyTree) -> PyTree:
+            # The batching rule batches every output, and JAX fails unless its derivative does too.
+            mark = _batched_with(lax.stop_gradient(args))
+            return jax.tree.map(lambda x: lax.select(mark, x, x), member(*args))
+
+        return with_derivative(loops.with_batching(member, over_batch), differentiable)
+
+    return cast(F, _compiled(function, traced))
+
+
+def _compiled(
+    function: Callable[..., PyTree],
+    traced: Callable[[Callable[..., PyTree]], Callable[..., PyTree]],
+) -> Callable[..., PyTree]:
+    """`function` as a `Program` outside traces, and as `traced` makes it inside them."""
+    signature = inspect.signature(function)
+
+    @standard_numerics
+    def inner(static: _Static[tuple[tuple[str, Hashable], ...]], *args: PyTree) -> PyTree:
+        return function(*args, **dict(static.value))
+
+    inner.__name__ = getattr(function, "__name__", "function")
+    nested = standard_numerics(traced(inner))
 
     @functools.wraps(function)
-    def wrapped(*args: Any, **keywords: Any) -> Any:
+    def wrapped(*args: PyTree, **keywords: Hashable) -> PyTree:
         if keywords:
-            args = inspect.signature(function).bind(*args, **keywords).args
-        return positional(*args)
+            bound = signature.bind(*args, **keywords)
+            args, keywords = bound.args, bound.kwargs
+        args = (_Static(tuple(keywords.items())), *args)
+        return (program_for(inner, *args) if untraced() else nested)(*args)
 
-    return cast(F, wrapped)
-
-
-def perturbed_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`jax.jvp` that spends nothing on the arguments whose tangents are symbolic zeros."""
-    leaves, structure = jax.tree.flatten(primals)
-    moving = {
-        i: tangent
-        for i, tangent in enumerate(jax.tree.leaves(tangents))
-        if not isinstance(tangent, SymbolicZero)
-    }
-
-    def of_moving(values: dict[int, Any]) -> Any:
-        return function(
-            *jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(leaves)])
-        )
-
-    return jax.jvp(full_precision(of_moving), ({i: leaves[i] for i in moving},), (moving,))
+    return wrapped
 
 
-def with_derivative(fast: F, differentiable: Callable[..., Any]) -> F:
-    """Runs `fast`, except under differentiation, where its equal `differentiable` runs."""
-    function = jax.custom_jvp(fast)
-    function.defjvp(functools.partial(perturbed_jvp, differentiable), symbolic_zeros=True)
-    return cast(F, function)
+def _mark(args: PyTree, axes: Sequence[int | None]) -> Array:
+    size = len(jax.tree.leaves(args)[axes.index(0)])
+    return jnp.broadcast_to(_batched_with(args), (size,))
 
 
-def one_at_a_time(function: F) -> F:
-    """On a CPU, makes `vmap` loop over the batch. The result has no reverse derivative.
-
-    One member's arrays stay in cache, its loops stop when it is done, and its conditionals stay
-    conditionals. It also avoids batched LAPACK calls, which can deadlock JAX 0.10 on two cores.
-    """
-    function = jit(function)  # traced once, though the batching rule calls it again
-    looped = sequential_vmap(function)
-
-    def wrapped(*args: Any) -> Any:
-        return looped(*args) if on_cpu() else function(*args)
-
-    return cast(F, wrapped)
+# True, in every batch that any of the arguments is in.
+_batched_with = loops.with_batching(lambda args: jnp.array(True), _mark)
 
 
-def compiled(function: F) -> F:
-    """Compiles a differentiable function of pytrees, with `one_at_a_time` batching."""
-    plain = jit(function)
-
-    def differentiable(*args: Any) -> Any:
-        # A loop batches every output, and JAX 0.10 fails unless its derivative does the same.
-        mark = _batched_with(jax.lax.stop_gradient(args)) if on_cpu() else np.True_
-        return jax.tree.map(lambda x: jax.lax.select(mark, x, x), plain(*args))
-
-    return on_every_core(function, with_derivative(one_at_a_time(function), differentiable))
+def _over_cores(run: Callable[..., PyTree], args: PyTree, axes: Sequence[int | None]) -> PyTree:
+    """`run(args, axes)` in equal parts, a thread each. XLA would run their loops in turn."""
+    size = len(jax.tree.leaves(args)[axes.index(0)])
+    length = -(-size // platforms.lanes(jax.devices()[0]))
+    starts = [min(start, size - length) for start in range(0, size, length)]
+    calls = [(_Static((run, length, axes)), start, args) for start in starts]
+    parts = program_for(_part, *calls[0]).side_by_side(calls, len(calls), jax.block_until_ready)
+    return _joined(parts, size=size)
 
 
-@custom_vmap
-def _batched_with(args: Any) -> jax.Array:
-    """True, in every batch that any of the arguments is in."""
-    return jnp.array(True)
+def _part(
+    plan: _Static[tuple[Callable[..., PyTree], int, Sequence[int | None]]],
+    start: Array,
+    args: PyTree,
+) -> PyTree:
+    (run, length, axes), (leaves, structure) = plan.value, jax.tree.flatten(args)
+    sliced = [
+        x if axis is None else lax.dynamic_slice_in_dim(x, start, length)
+        for x, axis in zip(leaves, axes, strict=True)
+    ]
+    return run(jax.tree.unflatten(structure, sliced), axes)
 
 
-@_batched_with.def_vmap
-def _broadcast_mark(size: int, batched: Any, args: Any) -> tuple[jax.Array, bool]:
-    return jnp.broadcast_to(_batched_with(args), (size,)), True
+@jit
+def _joined(parts: list[PyTree], *, size: int) -> PyTree:
+    """The last part was shifted back to fit, so it may begin with members of the one before."""
+
+    def join(*pieces: Array) -> Array:
+        return jnp.concatenate([*pieces[:-1], pieces[-1][len(pieces) * len(pieces[0]) - size :]])
+
+    return jax.tree.map(join, *parts)
 
 
-def on_every_core(function: F, traced: Callable[..., Any] | None = None) -> F:
-    """Compiles a function of pytrees. A plain `vmap` gives each core a part of the batch.
-
-    `traced` is an equal function to use in its place under any transform.
-    """
-    plain = jit(function)
-    member = plain if traced is None else jit(traced)
-    split = custom_vmap(member)
-    split.def_vmap(vmap_over_cores(member))
-
-    def dispatch(*args: Any) -> Any:
-        if untraced():
-            return plain(*args)
-        if only_batched(args) and is_concrete(jax.make_jaxpr(member)(*args).consts):
-            return split(*args)
-        return member(*args)
-
-    return _called_like(function, dispatch)
-
-
-def isolated(function: Callable[..., T], first: jax.Array, *others: Any) -> T:
-    """`function(first, *others)`, where XLA can fuse it with nothing before or after it.
-
-    On a CPU, a gather, a selection or a transpose fused into a loop stops that loop from being
-    vectorised. `optimization_barrier` is dropped before fusion, but a conditional is not.
-    """
-    if not on_cpu() or first.size <= _WORTH_VECTORISING:
-        return function(first, *others)
-
-    def zeros(*args: Any) -> T:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *args))
-
-    corner = first[(0,) * first.ndim]
-    return jax.lax.cond(any_in_batch((corner > 0) & (corner < 0)), zeros, function, first, *others)
-
-
-def either(flag: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-    """`lax.cond`, whose derivative JAX could not transpose if `vmap` had batched its flag."""
-
-    def zeros() -> T:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(if_true))
-
-    first = jax.lax.cond(any_in_batch(flag), if_true, zeros)
-    second = jax.lax.cond(any_in_batch(~flag), if_false, zeros)
-    return jax.tree.map(functools.partial(jnp.where, flag), first, second)
-
-
-@custom_vmap
-def any_in_batch(flag: jax.Array) -> jax.Array:
-    """`flag`, or whether any is set under `vmap`: a branch on it stays a real branch."""
-    return flag
-
-
-@any_in_batch.def_vmap
-def _any_across(size: int, batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
-    return any_in_batch(flags.any(axis=0)), False
+# TEMPORARY, until its importers have switched
+compiled, any_in_batch, on_every_core = (
+    jit_problem,
+    loops.any_in_batch,
+    partial(jit_problem, lockstep=True),
+)

@@ -1,16 +1,30 @@
 """Rows made safe to compute with, and their features."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.derivatives import standard_numerics
+from jaxlsrl._jax.programs import pad, padded_size, untraced
+from jaxlsrl._jax.types import Scalar
 from jaxlsrl.data import faults
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
+
+# Longer logs take longer to fit than to compile for, and are not worth a copy.
+_SHORTEST, _LONGEST_PADDED = 256, 2**20
+
+
+class Weighted(Protocol):
+    @property
+    def weight(self) -> Array: ...
+
+
+W = TypeVar("W", bound=Weighted)
 
 
 class Rows(NamedTuple):
@@ -22,9 +36,27 @@ class Rows(NamedTuple):
     next_obs: Array
     continuing: Array  # neither terminal nor padding
     weight: Array
+    duration: Array | None = None
+
+    def onward(self, discount: Array | None) -> Array:
+        """The factor on each next state's value, beside one `discount`; 0 where there is none."""
+        if self.duration is None or discount is None:
+            return self.continuing
+        # At a discount of 0 the product with it is 0, whatever this is.
+        factor = jnp.where(discount > 0, discount, 1).astype(self.duration.dtype)
+        return self.continuing * factor ** (self.duration - 1)
 
 
-def where_rows(keep: Array, values: Array, other: Any) -> Array:
+def padded(rows: W) -> W:
+    """Weighted rows in one of a few sizes, so that logs of many sizes share compiled programs."""
+    count = len(rows.weight)
+    if not untraced() or rows.weight.ndim != 1 or count > _LONGEST_PADDED:
+        return rows
+    size = padded_size(max(count, _SHORTEST))
+    return rows if size == count else jax.tree.map(lambda x: pad(x, size), rows)
+
+
+def where_rows(keep: Array, values: Array, other: Scalar) -> Array:
     """`values` in the rows to `keep`, and `other` elsewhere."""
     return jnp.where(keep.reshape(-1, *[1] * (values.ndim - 1)), values, other)
 
@@ -46,6 +78,7 @@ def clean(data: Transitions, stand_in: Array | None = None) -> Rows:
         where_rows(continuing, data.next_obs, stand_in),
         continuing,
         jnp.where(real, data.weight, 0),
+        None if data.duration is None else jnp.where(continuing, data.duration, 1),
     )
 
 
@@ -58,6 +91,7 @@ def featurize(rows: Rows, features: FeatureMap) -> Rows:
         next_obs=next_phi.astype(dtype),
         reward=rows.reward.astype(dtype),
         weight=rows.weight.astype(dtype),
+        duration=None if rows.duration is None else rows.duration.astype(dtype),
     )
 
 
@@ -95,7 +129,8 @@ def raise_cause(
     raise ValueError(otherwise)
 
 
-def require_finite_features(features: FeatureMap, obs: Array, used: Any, name: str) -> None:
+@standard_numerics
+def require_finite_features(features: FeatureMap, obs: Array, used: np.ndarray, name: str) -> None:
     """Raises an error that names the first used row with a bad feature."""
 
     def finite(row: Array) -> Array:

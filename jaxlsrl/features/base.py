@@ -1,82 +1,92 @@
 """What a feature map is, and how the library calls one."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl._jax.pytree import as_pytree, pytree, static
-from jaxlsrl._jax.standalone import untraced
-from jaxlsrl._jax.transforms import NARROW, isolated
-from jaxlsrl.checks import is_concrete
+from jaxlsrl._jax.derivatives import standard_numerics
+from jaxlsrl._jax.functions import as_pytree, freeze
+from jaxlsrl._jax.platforms import NARROW, isolated
+from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.registry import NAMES
+from jaxlsrl._jax.types import Numbers
 from jaxlsrl.numerics.precision import as_floating
 
 
 @pytree
 class Sparse:
-    """A feature vector of length `size` that is `values` at `indices`, and zero elsewhere."""
+    """A feature vector of length `size` that is `values` at `indices`, and zero elsewhere.
+
+    Attributes:
+        indices, values: (k,) each, or scalars. Values at a repeated index add up.
+        size: a Python integer.
+    """
 
     indices: Array
     values: Array
     size: int = static()
 
 
-FeatureMap = Callable[[Array], Array | Sparse]
+FeatureMap: TypeAlias = Callable[[Array], Array | Sparse]
+Shaped: TypeAlias = Array | jax.ShapeDtypeStruct
 
 
-def as_feature_map(features: FeatureMap, obs: Any = None) -> FeatureMap:
-    """`features` as a pytree of numbers, so that it can be an argument of compiled code.
+def is_built_in(features: object) -> bool:
+    """Whether a map holds none of the user's code."""
+    parts = getattr(features, "parts", ()) or getattr(features, "stages", ())
+    return type(features) in NAMES and all(map(is_built_in, parts))
 
-    Given rows of `obs`, that includes any traced values that the function closes over.
-    """
+
+def as_feature_map(features: FeatureMap, obs: Shaped | None = None) -> FeatureMap:
+    """`features` as a pytree of numbers. Given rows of `obs`, a user's code is read afresh."""
     if not callable(features):
         raise TypeError(
             f"features must be a function of one observation, not {type(features).__name__}. If "
             "the observations are feature vectors already, pass lsrl.features.precomputed()."
         )
-    features = as_pytree(features)
-    if obs is None or untraced():
+    if is_built_in(features):
         return features
-    output_of(features, obs)  # for its errors
+    if obs is None:
+        return as_pytree(features)
     row = jax.ShapeDtypeStruct(obs.shape[1:], obs.dtype)
-    traced, output = jax.make_jaxpr(_call, return_shape=True)(features, row)
-    if is_concrete(traced.consts):
-        return features
-    leaves, origin = jax.tree.flatten(features)
-    replay = _Replay(origin, row, traced.jaxpr, jax.tree.structure(output))
-    return jax.tree_util.Partial(replay, traced.consts, leaves)
+    try:
+        return freeze(features, row)
+    except (TypeError, ValueError, IndexError) as error:
+        raise _cannot_take(row, error) from error
 
 
-@dataclasses.dataclass(frozen=True)
-class _Replay:
-    """A traced feature map. Two traces of one map are equal, so their `Moments` can be merged."""
-
-    origin: Any
-    row: jax.ShapeDtypeStruct
-    jaxpr: Any = dataclasses.field(compare=False)
-    output: Any
-
-    def __call__(self, captured: Any, leaves: Any, obs: Array) -> Any:
-        obs = jnp.asarray(obs, self.row.dtype)
-        return self.output.unflatten(jax.core.eval_jaxpr(self.jaxpr, captured, *leaves, obs))
+def for_shape(features: FeatureMap, obs_shape: tuple[int, ...] | None) -> FeatureMap:
+    """`as_feature_map` where the observations' type is unknown: floats, if the map takes them."""
+    if obs_shape is None:
+        return as_feature_map(features)
+    try:
+        return as_feature_map(
+            features, jax.ShapeDtypeStruct((1, *obs_shape), jnp.result_type(float))
+        )
+    except ValueError:  # it may index by its observation
+        return as_feature_map(features, jax.ShapeDtypeStruct((1, *obs_shape), jnp.int32))
 
 
-def output_of(features: FeatureMap, obs: Any) -> Any:
+def output_of(features: FeatureMap, obs: Shaped) -> Array | Sparse:
     """The shape and type of `features` on one row of `obs`, found without computing it."""
     row = jax.ShapeDtypeStruct(obs.shape[1:], obs.dtype)
     try:
         output = jax.eval_shape(_call, features, row)
     except (TypeError, ValueError, IndexError) as error:
-        message = f"features cannot take an observation of shape {row.shape}: {error}"
-        raise ValueError(message) from error
+        raise _cannot_take(row, error) from error
     if not isinstance(output, Sparse) and output.ndim != 1:
         raise ValueError(f"features must return a vector, but returned shape {output.shape}.")
     return output
 
 
+def _cannot_take(row: jax.ShapeDtypeStruct, error: Exception) -> ValueError:
+    return ValueError(f"features cannot take an observation of shape {row.shape}: {error}")
+
+
+@standard_numerics
 def _call(features: FeatureMap, obs: Array) -> Array | Sparse:
     output = features(obs)
     if not isinstance(output, Sparse):
@@ -88,27 +98,41 @@ def _call(features: FeatureMap, obs: Array) -> Array | Sparse:
     return Sparse(jnp.where(inside, indices, 0), jnp.where(inside, values, jnp.nan), output.size)
 
 
-def evaluate(features: FeatureMap, obs: Array) -> Any:
+def evaluate(features: FeatureMap, obs: Array) -> Array | Sparse:
     """The features of each row of `obs`: an array (T, n), or a `Sparse` of (T, k) arrays."""
     return jax.vmap(_call, in_axes=(None, 0))(features, obs)
 
 
-def dense(features: FeatureMap, obs: Array) -> Array:
-    """The features of each row of `obs`, as an array (T, n) even if the map is sparse."""
+@standard_numerics
+def dense(features: FeatureMap, obs: Numbers) -> Array:
+    """The features of each row, as an array even if the map is sparse.
+
+    Args:
+        features: any feature map.
+        obs: (T, ...) observations.
+
+    Returns:
+        An array (T, n).
+
+    Example:
+        >>> lsrl.features.dense(lsrl.features.tabular(3), [2, 0]).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     features, obs = as_feature_map(features), jnp.asarray(obs)
     like = output_of(features, obs)
     if not isinstance(like, Sparse) and like.size <= NARROW:
         # Recomputed in reverse mode, since a conditional would write out every intermediate.
-        return isolated(jax.checkpoint(_evaluate_rows, prevent_cse=False), obs, features)
+        return isolated(_recomputed, obs, features)
     output = evaluate(features, obs)
     if not isinstance(output, Sparse):
         return output
-    zeros = jnp.zeros((len(obs), output.size), output.values.dtype)
-    return zeros.at[jnp.arange(len(obs))[:, None], output.indices].add(output.values)
+    zeros = jnp.zeros((obs.shape[0], output.size), output.values.dtype)
+    return zeros.at[jnp.arange(obs.shape[0])[:, None], output.indices].add(output.values)
 
 
-def _evaluate_rows(obs: Array, features: FeatureMap) -> Any:
-    return evaluate(features, obs)
+_recomputed = cast(
+    Callable[..., Array], jax.checkpoint(lambda obs, f: evaluate(f, obs), prevent_cse=False)
+)
 
 
 def values_of(phi: Array | Sparse) -> Array:

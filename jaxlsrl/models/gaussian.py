@@ -4,22 +4,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.transforms import compiled
+from jaxlsrl._jax.registry import saved_as
+from jaxlsrl._jax.transforms import jit_problem
+from jaxlsrl._jax.types import Numbers
+from jaxlsrl.models.linear_action import checked_inputs
 from jaxlsrl.models.moments import Moments, rebase
 from jaxlsrl.models.ridge import action_priors
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.linear import block_diagonal, selective_ridge, solve
-from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 
 
-@full_precision
+@standard_numerics
 def joint_gaussian(moments: Moments, *, whitened: bool = False) -> Gaussian:
     """The mean and covariance of [φ(s, a), r, φ(s')], Eq. 13 of the SPPI paper.
 
-    φ(s, a) has one block of features an action. With `whitened`, features are in the basis of
-    `moments.whitener`, which keeps float32 accurate; `moments.unwhiten` maps weights back.
+    Args:
+        moments: from `summarize`.
+        whitened: give features in the basis of `moments.whitener`, which keeps float32 accurate.
+            `moments.unwhiten` maps weights back.
+
+    Returns:
+        `.mean` (d,) and `.covariance` (d, d), where d = A·n + 1 + n: φ(s, a) has one block of
+        features for each action.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> lsrl.joint_gaussian(lsrl.summarize(env.expected_rows(), features)).mean.shape
+        (10,)
     """
     if not whitened:
         moments = rebase(moments, jnp.eye(moments.num_features, dtype=moments.sums.dtype))
@@ -30,7 +45,7 @@ def joint_gaussian(moments: Moments, *, whitened: bool = False) -> Gaussian:
     outcomes = sums[:, outcome, outcome].sum(axis=0)
     second = jnp.block([[block_diagonal(sums[:, state, state]), cross], [cross.T, outcomes]])
     mean = jnp.concatenate([sums[:, 0, state].ravel(), sums[:, 0, outcome].sum(axis=0)])
-    return Gaussian(mean, second - jnp.outer(mean, mean))
+    return Gaussian(mean.at[len(cross)].add(moments.origin), second - jnp.outer(mean, mean))
 
 
 def project(gaussian: Gaussian, basis: Array) -> Gaussian:
@@ -42,6 +57,7 @@ def project(gaussian: Gaussian, basis: Array) -> Gaussian:
     return Gaussian(apply(gaussian.mean), apply(apply(gaussian.covariance).T))
 
 
+@saved_as("gaussian_model")
 @pytree
 class GaussianModel:
     """Eq. 11–14: φ(s') ~ N(m_next + F φ(s, a), S_next) and r ~ N(m_reward + R φ(s, a), s²).
@@ -59,33 +75,48 @@ class GaussianModel:
     state_root: Array
 
     @property
-    @full_precision
+    @standard_numerics
     def S_next(self) -> Array:
         return self.next_root @ self.next_root.T
 
-    @full_precision
-    def sample(self, key: Array, phi: Array, action: Array) -> tuple[Array, Array]:
-        """Next features and a reward, given one feature vector."""
-        n = len(phi)
-        stacked = jnp.outer(jnp.arange(len(self.R) // n) == action, phi).ravel()
-        noise = jax.random.normal(key, (n + 1,), self.F.dtype)
-        reward = self.m_reward + self.R @ stacked + self.reward_deviation * noise[n]
-        return self.m_next + self.F @ stacked + self.next_root @ noise[:n], reward
+    @standard_numerics
+    def sample(self, key: Array, phi: Numbers, action: int | Numbers) -> tuple[Array, Array]:
+        """Next features (..., n) and a reward (...), from features (..., n) and actions."""
+        n = len(self.m_next)
+        phi, action = checked_inputs(phi, action, len(self.R) // n, n)
+        taken = jnp.arange(len(self.R) // n) == action[..., None]
+        stacked = (taken[..., None] * phi[..., None, :]).reshape(*phi.shape[:-1], -1)
+        noise = jax.random.normal(key, (*phi.shape[:-1], n + 1), self.F.dtype)
+        reward = self.m_reward + stacked @ self.R + self.reward_deviation * noise[..., n]
+        return self.m_next + stacked @ self.F.T + noise[..., :n] @ self.next_root.T, reward
 
-    @full_precision
+    @standard_numerics
     def sample_state(self, key: Array) -> Array:
         noise = jax.random.normal(key, self.state_mean.shape, self.F.dtype)
         return self.state_mean + self.state_root @ noise
 
 
-@compiled
+@jit_problem
 def gaussian_model(moments: Moments) -> GaussianModel:
-    """The maximum-likelihood Gaussian MDP. Where Σ_sa is singular, the default ridge picks F."""
+    """The SPPI paper's maximum-likelihood Gaussian MDP, by Eq. 14.
+
+    Args:
+        moments: from `summarize`. Where Σ_sa is singular, the default ridge picks F.
+
+    Returns:
+        A model with `.F`, `.R`, `.m_next`, `.m_reward`, `.S_next`, `.reward_deviation` and
+        `.sample(key, phi, action)`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> lsrl.gaussian_model(lsrl.summarize(env.expected_rows(), features)).F.shape
+        (3, 6)
+    """
     mean, covariance = joint_gaussian(moments, whitened=True)
     n, m = moments.num_features, moments.num_actions * moments.num_features
     inputs, cross = covariance[:m, :m], covariance[:m, m:]
     penalty = selective_ridge(inputs[None], block_diagonal(action_priors(moments))[None])[0]
-    slopes = solve(inputs + penalty, cross)  # of r, then of y
+    slopes = solve(inputs + penalty, cross)  # Rᵀ, then Fᵀ
     offsets, noise = mean[m:] - mean[:m] @ slopes, covariance[m:, m:] - cross.T @ slopes
     # The whitened rows' own sizes set the jitter, as they set the rounding in these differences.
     next_root = covariance_root(Gaussian(jnp.sqrt(jnp.diag(moments.pooled())), noise[1:, 1:]), (n,))

@@ -1,7 +1,7 @@
 """`Moments`: the one sufficient statistic."""
 
 import dataclasses
-from typing import Any
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,34 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.registry import saved_as
-from jaxlsrl._jax.transforms import compiled
+from jaxlsrl._jax.transforms import jit, jit_problem
+from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
+from jaxlsrl.models import durations
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import whitening
-from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
+
+
+@saved_as("traits")
+@pytree
+class Traits:
+    """What held in every row."""
+
+    one_hot: Array  # no feature was negative, and no observation had two non-zero ones
+    endless: Array  # none was terminal
+    unit: Array  # (n,) weights with unit · φ = 1, if the rows were endless and some do; or else 0
+
+    def __and__(self, other: "Traits") -> "Traits":
+        unit = self.unit * jnp.allclose(self.unit, other.unit, rtol=1e-5, atol=0)
+        return Traits(self.one_hot & other.one_hot, self.endless & other.endless, unit)
 
 
 @saved_as("moments")
@@ -28,45 +45,73 @@ class Moments:
     """Each action's weighted sum of z zᵀ over its rows, for z = [1, x, r, y].
 
     x = φ(s) W and y = φ(s') W are the features in the basis of the whitener W, with y = 0 after a
-    terminal. Two `Moments` have different bases, so combine them with `merge`, never by adding
-    their leaves. Invalid rows under a trace leave NaN in `sums`.
+    terminal, and r is the reward less `origin`. Two `Moments` have different bases, so combine them
+    with `merge`, never by adding their leaves. Invalid rows under a trace leave NaN in `sums`.
+
+    Attributes:
+        sums: (A, 2n + 2, 2n + 2), after one axis if `timed` and one if there is a `partition`.
+        whitener: W, (n, n).
+        origin: an offset common to all rewards, which float32 could not afford to square.
+        traits: what held in every row.
+        features, space: the feature map, and what observations and actions look like.
+        partition: the cells of a mixture, if any.
+        timed: whether the rows had durations.
     """
 
-    sums: Array  # (A, 2n + 2, 2n + 2); with a partition, one such array a component
-    whitener: Array  # (n, n)
-    one_hot: Array  # no feature was negative, and no observation had two non-zero ones
+    sums: Array
+    whitener: Array
+    origin: Array
+    traits: Traits
     features: FeatureMap
     space: Space = static()
     partition: Partition | None = None
+    timed: bool = static(default=False)
 
     @property
     def num_actions(self) -> int:
+        """A, the number of actions."""
         return self.sums.shape[-3]
 
     @property
     def num_features(self) -> int:
+        """n, the number of features."""
         return self.whitener.shape[-1]
 
     @property
     def by_action(self) -> Array:
-        """`sums`, over all components together."""
-        return self.sums if self.partition is None else self.sums.sum(axis=-4)
+        """`sums`, over all durations and components together."""
+        return self.sums.sum(axis=range(-3 - self.timed - (self.partition is not None), -3))
 
     @property
     def counts(self) -> Array:
         """The total weight of each action's rows."""
         return self.by_action[..., 0, 0]
 
-    def scaled(self, factor: Any) -> "Moments":
+    def scaled(self, factor: Scalar) -> "Moments":
         """As if each row had counted `factor` times, which below 1 is forgetting."""
         if is_concrete(factor) and not 0 <= factor < np.inf:
             raise ValueError(f"factor must be finite and at least 0, but is {factor}.")
         return dataclasses.replace(self, sums=self.sums * jnp.where(factor >= 0, factor, jnp.nan))
 
     @property
-    @jax.jit
+    @jit
     def valid(self) -> Array:
+        """Whether there are rows, and none was bad."""
         return jnp.isfinite(self.sums).all() & (self.counts.sum() > 0)
+
+    def raise_cause(self) -> NoReturn:
+        """Explains why these are not `valid`."""
+        raise ValueError(
+            "These Moments hold no rows, or NaN from bad rows under a trace. Call summarize "
+            "outside jit and vmap to find the row."
+        )
+
+    def summary(self, discount: Scalar) -> "Moments":
+        """The moments to plan from, in which every step is discounted by `discount` once."""
+        if not self.timed:
+            return self
+        sums = durations.discounted(self.sums, jnp.asarray(discount, self.sums.dtype))
+        return dataclasses.replace(self, sums=sums, timed=False)
 
     def mean(self, left: str, right: str) -> Array:
         """One block of `sums` over the total weight, (A, p, q). A side is "1", "x", "r" or "y"."""
@@ -74,6 +119,10 @@ class Moments:
         part = {"1": (0, 1), "x": (1, n + 1), "r": (n + 1, n + 2), "y": (n + 2, 2 * n + 2)}
         block = self.by_action[:, slice(*part[left]), slice(*part[right])]
         return block / positive_or_one(self.counts.sum())
+
+    def reward_products(self) -> Array:
+        """E[x · reward] for each action, (A, n)."""
+        return (self.mean("x", "r") + self.origin * self.mean("x", "1"))[..., 0]
 
     def pooled(self) -> Array:
         """G, the second moment of x and y together."""
@@ -89,11 +138,12 @@ class Moments:
         function = jax.tree_util.Partial(_whitened_features, self.features, self.whitener)
         return map_rows(function, obs, self.num_features)
 
-    @full_precision
+    @standard_numerics
     def unwhiten(self, weights: Array) -> Array:
         """Weights (..., n) on x, as weights on φ(s)."""
         return weights @ self.whitener.T
 
+    @standard_numerics
     def whiten(self, weights: Array) -> Array:
         """Weights (k, n) on φ(s), as weights on x."""
         return solve_triangular(self.whitener, weights.T.astype(self.whitener.dtype)).T
@@ -113,19 +163,19 @@ def basis_change(moments: Moments, whitener: Array) -> Array:
     return solve_triangular(moments.whitener, whitener.astype(moments.whitener.dtype))
 
 
-def rebase(moments: Moments, whitener: Array) -> Moments:
-    """The same moments in the basis of another whitener."""
+def rebase(moments: Moments, whitener: Array, origin: Array | None = None) -> Moments:
+    """The same moments in the basis of another whitener, and perhaps from another origin."""
     change, n = basis_change(moments, whitener), moments.num_features
+    origin = moments.origin if origin is None else origin
 
     def on_the_right(sums: Array) -> Array:
-        halves = sums.reshape(*sums.shape[:-1], 2, n + 1)  # [1, x] and [r, y]
-        return jnp.concatenate([halves[..., :1], halves[..., 1:] @ change], axis=-1).reshape(
-            sums.shape
+        one, x, r, y = jax.lax.split(sums, (1, n, 1, n), axis=sums.ndim - 1)
+        return jnp.concatenate(
+            [one, x @ change, r + (moments.origin - origin) * one, y @ change], -1
         )
 
-    return dataclasses.replace(
-        moments, sums=on_the_right(on_the_right(moments.sums).mT), whitener=whitener
-    )
+    sums = on_the_right(on_the_right(moments.sums).mT)
+    return dataclasses.replace(moments, sums=sums, whitener=whitener, origin=origin)
 
 
 def pooled_whitener(*parts: Moments) -> Array:
@@ -138,38 +188,66 @@ def pooled_whitener(*parts: Moments) -> Array:
         # An unused feature's place in a whitener is a placeholder, not a size.
         used = (jnp.diag(pooled) > 0) * whitening.invert(part.whitener)
         factors.append(jnp.sqrt(part.counts.sum() / total) * root @ used)
-    one_hot = jnp.stack([part.one_hot for part in parts]).all()
+    one_hot = jnp.stack([part.traits.one_hot | ~part.counts.any() for part in parts]).all()
     return whitening.whitener(jnp.vstack(factors), one_hot)
 
 
 def merge(a: Moments, b: Moments) -> Moments:
-    """The moments of both sets of rows, which must share their feature map and actions."""
+    """The moments of two sets of rows together.
+
+    Args:
+        a, b: `Moments` with the same feature map, actions and partition.
+
+    Returns:
+        What `summarize` would give for all the rows, up to rounding.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> moments = lsrl.summarize(env.expected_rows(), features)
+        >>> lsrl.merge(moments, moments).counts.round().tolist()
+        [8.0, 8.0]
+    """
     require_compatible(a, b)
     return _merge(a, b)
 
 
 def require_compatible(a: Moments, b: Moments) -> None:
-    if a.space != b.space or a.sums.shape != b.sums.shape:
+    if a.timed != b.timed:
+        raise ValueError("Only one of these Moments has durations. Give the other's rows some too.")
+    if not a.space.agrees_with(b.space) or a.sums.shape != b.sums.shape:
         raise ValueError(
             f"These Moments do not match: {a.num_actions} actions, {a.num_features} features and "
-            f"{a.space}, against {b.num_actions}, {b.num_features} and {b.space}."
+            f"{a.space}, against {b.num_actions}, {b.num_features} and {b.space}. Read a "
+            "later table with from_table(..., like=the_first)."
         )
-    first, second = (jax.tree.leaves(_maps(x)) for x in (a, b))
-    structures = {jax.tree.structure(_maps(x)) for x in (a, b)}
-    if len(structures) > 1 or (
+    (first, structure), (second, other) = (jax.tree.flatten(_maps(x)) for x in (a, b))
+    if len({structure, other}) > 1 or (
         is_concrete(first, second) and not all(map(np.array_equal, first, second))
     ):
         raise ValueError("These Moments were made with different feature maps or partitions.")
 
 
-def _maps(moments: Moments) -> Any:
+def _maps(moments: Moments) -> PyTree:
     return moments.features, moments.partition
 
 
-@compiled
+def pooled_traits(a: Moments, b: Moments) -> tuple[Array, Traits]:
+    """The origin and the traits of both sets of rows together, either of which may be empty."""
+    traits = jax.tree.map(
+        lambda x, y, both: jnp.where(a.counts.any(), jnp.where(b.counts.any(), both, x), y),
+        *(a.traits, b.traits, a.traits & b.traits),
+    )
+    ends = (
+        jnp.where(a.counts.any(), a.origin, b.origin),
+        jnp.where(b.counts.any(), b.origin, a.origin),
+    )
+    return jnp.clip(0, jnp.minimum(*ends), jnp.maximum(*ends)) * traits.unit.any(), traits
+
+
+@jit_problem
 def _merge(a: Moments, b: Moments) -> Moments:
-    whitener = pooled_whitener(a, b)
-    sums = rebase(a, whitener).sums + rebase(b, whitener).sums
+    whitener, (origin, traits) = pooled_whitener(a, b), pooled_traits(a, b)
+    sums = rebase(a, whitener, origin).sums + rebase(b, whitener, origin).sums
     for first, second in zip(jax.tree.leaves(_maps(a)), jax.tree.leaves(_maps(b)), strict=True):
         sums *= jnp.where(jnp.array_equal(first, second), 1, jnp.nan)
-    return dataclasses.replace(a, sums=sums, whitener=whitener, one_hot=a.one_hot & b.one_hot)
+    return dataclasses.replace(a, sums=sums, whitener=whitener, origin=origin, traits=traits)

@@ -1,19 +1,19 @@
 """A division of the next states into cells, for a mixture with one Gaussian a cell."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxlsrl._jax import loops
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
+from jaxlsrl._jax.transforms import jit
 from jaxlsrl.checks import require_count
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.combine import Standardization, standardize
-from jaxlsrl.numerics.precision import full_precision, positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.tiles import map_rows
 
 _SAMPLE = 4096
@@ -50,14 +50,26 @@ def partition(key: Array, data: Transitions, components: int = 64) -> Partition:
     """Cells by k-means on a sample of the next states, for `summarize(partition=...)`.
 
     The greedy policy is linear within most cells, and there sigma points are exact.
+
+    Args:
+        key: a JAX random key.
+        data: rows that are typical of those to be summarised.
+        components: how many cells. Terminal rows get one more.
+
+    Returns:
+        A `Partition`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> lsrl.partition(jax.random.key(0), env.expected_rows(), components=2).size
+        3
     """
     require_count(components=components)
-    return _k_means(key, lax.stop_gradient(data), components)
+    return _k_means(key, lax.stop_gradient(data), components=components)
 
 
-@partial(jax.jit, static_argnums=2)
-@full_precision
-def _k_means(key: Array, data: Transitions, components: int) -> Partition:
+@jit
+def _k_means(key: Array, data: Transitions, *, components: int) -> Partition:
     rows, (sample_key, seed_key) = row_tools.clean(data), jax.random.split(key)
     sample = jax.random.choice(
         sample_key, rows.next_obs, (_SAMPLE,), p=rows.weight * rows.continuing
@@ -75,5 +87,5 @@ def _k_means(key: Array, data: Transitions, components: int) -> Partition:
         return jnp.where(counts > 0, member @ points / positive_or_one(counts), centers)
 
     far = jnp.full(_SAMPLE, 1e6, points.dtype)
-    _, centers = lax.scan(seed, far, jax.random.split(seed_key, components))
-    return Partition(scaling, lax.fori_loop(0, _ROUNDS, move, centers))
+    _, centers = loops.scan(seed, far, jax.random.split(seed_key, components))
+    return Partition(scaling, loops.fori_loop(_ROUNDS, move, centers))

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
 
 
+@saved_as("reservoir")
 @pytree
 class Reservoir:
     """A priority sample: the states whose weight / uniform number is highest.

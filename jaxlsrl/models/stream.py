@@ -2,19 +2,29 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.loops import either
+from jaxlsrl._jax.programs import pad
 from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.transforms import compiled, either
-from jaxlsrl.checks import as_float, in_range, is_concrete, require_count, require_in_range
+from jaxlsrl._jax.registry import saved_as
+from jaxlsrl._jax.transforms import jit_problem
+from jaxlsrl._jax.types import Scalar
+from jaxlsrl.checks import (
+    as_float,
+    in_range,
+    is_concrete,
+    require_count,
+    require_in_range,
+    require_keywords,
+)
 from jaxlsrl.data import rows as row_tools
+from jaxlsrl.data.joining import recode
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models import moments as algebra
@@ -28,23 +38,35 @@ _CHUNK = 8192  # batches are cut or padded to this many rows, so that one compil
 _DRIFT = 8  # the mean squared stretch between two bases at which a stream changes to the new one
 
 
+@saved_as("stream")
 @pytree
 class Stream:
-    """Running `moments`, and optionally a bounded `support` for LAM-API; `stream` makes one."""
+    """Running `moments`, and optionally a bounded `support` for LAM-API; `stream` makes one.
+
+    Attributes:
+        moments: of every row so far.
+        support: a weighted sample of their states, or None.
+        lost: what rounding has dropped from the sums so far.
+        key: for the next draw of the sample.
+    """
 
     moments: Moments
     support: Reservoir | None
-    lost: Array  # what rounding has dropped from the sums so far
+    lost: Array
     key: Array
 
-    def update(self, data: Transitions, *, forgetting: Any = 1.0) -> "Stream":
+    def update(self, data: Transitions, *, forgetting: Scalar = 1.0) -> "Stream":
         """Multiplies the weight of all earlier rows by `forgetting`, and adds these."""
         require_in_range(forgetting=forgetting)
-        if (data.space, data.num_actions) != (self.moments.space, self.moments.num_actions):
+        space, actions = self.moments.space, self.moments.num_actions
+        data = recode(data, space, actions) if space.labels or space.coding else data
+        if data.num_actions != actions or not space.agrees_with(data.space):
             raise ValueError(
                 f"This batch has {data.num_actions} actions and {data.space}, but the stream has "
-                f"{self.moments.num_actions} and {self.moments.space}."
+                f"{actions} and {space}."
             )
+        if (data.duration is not None) != self.moments.timed:
+            raise ValueError("Either every batch of a stream has durations, or none has.")
         if not is_concrete(self, data, forgetting):
             return _absorb(self, data, forgetting)[0]
         for chunk in _chunks(data):
@@ -64,6 +86,15 @@ class Stream:
         return Stream(moments, support, jnp.zeros_like(self.lost), self.key)
 
 
+class StreamOptions(TypedDict, total=False):
+    """The keywords of `stream`."""
+
+    support: int | None
+    prior: Moments | None
+    partition: Partition | None
+    key: Array | None
+
+
 def stream(
     like: Transitions,
     features: FeatureMap,
@@ -73,18 +104,31 @@ def stream(
     partition: Partition | None = None,
     key: Array | None = None,
 ) -> Stream:
-    """An empty stream for batches shaped `like` this one, whose rows are not added.
+    """An empty stream, to which `.update(batch)` adds rows.
 
     Args:
-        support: how many states to keep as a sample for LAM-API, drawn with `key`.
+        like: a batch with the right shapes. Its rows are not added.
+        features, partition: as for `summarize`.
+        support: how many states to keep as a sample for LAM-API.
         prior: moments to begin with.
+        key: for drawing that sample.
+
+    Returns:
+        A `Stream`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> lsrl.stream(env.expected_rows(), features).moments.counts.tolist()
+        [0.0, 0.0]
     """
     require_count(support=support)
-    features = as_feature_map(features)
+    features = as_feature_map(features, like.obs)
     shapes = jax.eval_shape(unchecked_summary, like, features, partition)
-    zeros = jnp.zeros_like(shapes.sums)
-    identity = jnp.eye(shapes.num_features, dtype=zeros.dtype)
-    moments = Moments(zeros, identity, jnp.array(True), features, like.space, partition)
+    moments = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+    zeros, identity = moments.sums, jnp.eye(shapes.num_features, dtype=shapes.sums.dtype)
+    moments = dataclasses.replace(
+        moments, whitener=identity, features=features, partition=partition
+    )
     if prior is not None:
         moments = algebra.merge(moments, prior)
     reservoir = None if support is None else empty_reservoir(like, support)
@@ -92,9 +136,30 @@ def stream(
 
 
 def summarize_stream(
-    batches: Iterable[Transitions], features: FeatureMap, *, forgetting: Any = 1.0, **options: Any
+    batches: Iterable[Transitions],
+    features: FeatureMap,
+    *,
+    forgetting: Scalar = 1.0,
+    **options: Unpack[StreamOptions],
 ) -> Stream:
-    """Adds each batch in turn, with `forgetting` before each. See `stream` for the `options`."""
+    """The stream of all the batches, which are never held at once.
+
+    Args:
+        batches: logs of any sizes, such as a generator gives.
+        features: a feature map.
+        forgetting: multiplies the weight of all earlier rows before each batch.
+        options: the keywords of `stream`.
+
+    Returns:
+        A `Stream`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> batches = [env.expected_rows()] * 3
+        >>> lsrl.summarize_stream(batches, features).moments.counts.round().tolist()
+        [12.0, 12.0]
+    """
+    require_keywords("summarize_stream", options, ["forgetting", *StreamOptions.__annotations__])
     batches = iter(batches)
     if (first := next(batches, None)) is None:
         raise ValueError("There are no rows: the iterator gave no batch.")
@@ -106,18 +171,16 @@ def summarize_stream(
 
 def _chunks(data: Transitions) -> Iterator[Transitions]:
     """Cut in NumPy, since JAX would compile a slice for each new size."""
-    rows = jax.tree.map(np.asarray, data.unchecked(episode=None, start=None, next_action=None))
-
-    def chunk(x: np.ndarray, start: int) -> np.ndarray:
-        part = x[start : start + _CHUNK]
-        return np.concatenate([part, np.zeros((_CHUNK - len(part), *x.shape[1:]), x.dtype)])
-
+    unused = dict.fromkeys(("episode", "start", "next_action", "propensity"))
+    leaves, structure = jax.tree.flatten(jax.device_get(data.unchecked(**unused)))
     for start in range(0, len(data), _CHUNK):
-        yield jax.tree.map(partial(chunk, start=start), rows)
+        yield jax.tree.unflatten(
+            structure, [pad(x[start : start + _CHUNK], _CHUNK) for x in leaves]
+        )
 
 
-@compiled
-def _absorb(stream: Stream, data: Transitions, forgetting: Array) -> tuple[Stream, Array]:
+@jit_problem
+def _absorb(stream: Stream, data: Transitions, forgetting: Scalar) -> tuple[Stream, Array]:
     factor = jnp.where(in_range(forgetting=forgetting), forgetting, jnp.nan).astype(
         stream.lost.dtype
     )
@@ -125,16 +188,20 @@ def _absorb(stream: Stream, data: Transitions, forgetting: Array) -> tuple[Strea
     new = unchecked_summary(data, old.features, old.partition)
     # An all-padding batch has no real row to stand in for the others, and must change nothing.
     empty = (data.weight == 0).all()
+    new = dataclasses.replace(new, space=old.space)
     new = jax.tree.map(lambda x, y: jnp.where(empty, x, y), old.scaled(0.0), new)
     # Each change of basis rounds the whole sum, so it waits until the old basis has gone stale.
-    whitener = algebra.pooled_whitener(old, new)
+    whitener, (origin, traits) = algebra.pooled_whitener(old, new), algebra.pooled_traits(old, new)
+    stale = (_stretch(old.whitener, whitener) > _DRIFT) | (
+        jnp.abs(old.origin) > 2 * jnp.abs(origin)
+    )
     old, lost = either(
-        _stretch(old.whitener, whitener) > _DRIFT,
-        lambda: (algebra.rebase(old, whitener), jnp.zeros_like(lost)),
+        stale | ~old.counts.any(),
+        lambda: (algebra.rebase(old, whitener, origin), jnp.zeros_like(lost)),
         lambda: (old, lost),
     )
-    sums, lost = compensated_add(old.sums, lost, algebra.rebase(new, old.whitener).sums)
-    moments = dataclasses.replace(old, sums=sums, one_hot=old.one_hot & new.one_hot)
+    sums, lost = compensated_add(old.sums, lost, algebra.rebase(new, old.whitener, old.origin).sums)
+    moments = dataclasses.replace(old, sums=sums, traits=traits)
     key, support = stream.key, stream.support
     if support is not None:
         key, draw_key = jax.random.split(key)

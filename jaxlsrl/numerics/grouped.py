@@ -3,22 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlsrl._jax.standalone import on_cpu
-from jaxlsrl._jax.transforms import with_derivative
+from jaxlsrl._jax.derivatives import standard_numerics, with_derivative
 from jaxlsrl.numerics import tiles
-from jaxlsrl.numerics.precision import full_precision
 
+R = TypeVar("R")
 # (a tile's rows, which of them to count) -> pairs (x, y) of shapes (p, T) and (q, T), with one
 # weighted, and 0 where not counted. Computing them tile by tile keeps wide factors out of main
 # memory. Rows lie along the last axis, so that loops over narrow factors are still long.
-Factors = Callable[[Any, Array], Sequence[tuple[Array, Array]]]
+Factors: TypeAlias = Callable[[R, Array], Sequence[tuple[Array, Array]]]
 
 
 def outer_columns(x: Array, y: Array) -> Array:
@@ -35,11 +34,11 @@ def _broadcast_outer(x: Array, y: Array) -> Array:
 
 def sorting_pays(num_groups: int, products: int) -> bool:
     """Whether sorting rows costs less than multiplying each into every group under a mask."""
-    return num_groups > 1 and num_groups * products > (3_000 if on_cpu() else 100_000)
+    return num_groups > 1 and num_groups * products > 3_000
 
 
 def grouped_product(
-    factors: Factors, rows: Any, group: Array, num_groups: int, wanted: Array, few: bool = False
+    factors: Factors[R], rows: R, group: Array, num_groups: int, wanted: Array, few: bool = False
 ) -> list[Array]:
     """One array of shape (num_groups, p, q) for each pair that `factors` gives.
 
@@ -70,11 +69,13 @@ def _tile_size(group_rows: float) -> int:
     return 16 * math.ceil(room / count / 16)
 
 
-def _products(factors: Factors, rows: Any, filled: Array) -> list[Array]:
+def _products(factors: Factors[R], rows: R, filled: Array) -> list[Array]:
     return [_product(None, x, y) for x, y in factors(rows, filled)]
 
 
-def _masked_products(num_groups: int, factors: Factors, tile: Any, filled: Array) -> list[Array]:
+def _masked_products(
+    num_groups: int, factors: Factors[R], tile: tuple[R, Array, Array], filled: Array
+) -> list[Array]:
     rows, group, wanted = tile
     member = None if num_groups == 1 else group == jnp.arange(num_groups)[:, None]
     pairs = factors(rows, wanted & filled)
@@ -98,8 +99,10 @@ def _square(member: Array | None, x: Array) -> Array:
 
 
 @_square.defjvp
-@full_precision
-def _square_change(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@standard_numerics
+def _square_change(
+    primals: tuple[Array | None, Array], tangents: tuple[Array | None, Array]
+) -> tuple[Array, Array]:
     """The product rule's two terms are each other's transposes, so one product gives both."""
     half = _cross(primals[0], primals[1], tangents[1])
     return _square(*primals), half + half.mT

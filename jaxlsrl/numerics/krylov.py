@@ -1,15 +1,17 @@
 """Linear systems that are only ever applied, never stored."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import gmres
 
+from jaxlsrl._jax import loops
 from jaxlsrl.numerics.precision import positive_or_one
 
-Operator = Callable[[Array], Array]
+Operator: TypeAlias = Callable[[Array], Array]
+_Carry: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 _MAX_RESTARTS = 200
 _PATIENCE = 3  # restarts without progress, after which rounding is all that is left
@@ -48,7 +50,7 @@ def _restarted(
         residual = rhs - apply(x)
         return residual, jnp.linalg.norm(residual)
 
-    def cycle(carry: Any) -> Any:
+    def cycle(carry: _Carry) -> _Carry:
         x, residual, size, stalls, count = carry
         # JAX's thresholds are absolute, so each cycle solves for a correction of unit size.
         correction, _ = gmres(
@@ -64,14 +66,14 @@ def _restarted(
         residual, new_size = assess(x)
         return x, residual, new_size, jnp.where(new_size < 0.98 * size, 0, stalls + 1), count + 1
 
-    def unfinished(carry: Any) -> Array:
+    def unfinished(carry: _Carry) -> Array:
         x, _, size, stalls, count = carry
         return (
             (size > 2 * eps * jnp.linalg.norm(x)) & (stalls < _PATIENCE) & (count < _MAX_RESTARTS)
         )
 
     x = jnp.zeros_like(rhs) if guess is None else guess
-    x, _, size, _, _ = lax.while_loop(
+    x, _, size, _, _ = loops.while_loop(
         unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0))
     )
     return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)

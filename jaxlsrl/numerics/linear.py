@@ -3,22 +3,21 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.platforms import lu_solve
 from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.transforms import one_at_a_time
+from jaxlsrl.numerics.precision import positive_or_one, power_of_two
 
 # Dense systems past this many unknowns are refused: a fit holds several matrices of this order,
 # each 400 MB in float32, and solves one in every iteration.
 MAX_DENSE_UNKNOWNS = 10_000
 
 
-@one_at_a_time
+@jax.jit  # so that each size is traced once
 def _lu_solve(matrix: Array, rhs: Array) -> Array:
-    """Eliminating on [matrix | rhs] applies the pivots within LAPACK, where JAX would loop."""
-    factored = lax.linalg.lu(jnp.column_stack([matrix, rhs]))[0]
-    upper, eliminated = factored[:, : len(matrix)], factored[:, len(matrix) :]
-    return solve_triangular(upper, eliminated).reshape(rhs.shape)
+    """Rows are brought to one size first, or heavily weighted equations would drown the others."""
+    scale = 1 / power_of_two(positive_or_one(jnp.abs(matrix).max(axis=1)))
+    return lu_solve(scale[:, None] * matrix, (scale * rhs.T).T)
 
 
 def solve(matrix: Array, rhs: Array) -> Array:

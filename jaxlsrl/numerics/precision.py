@@ -1,33 +1,18 @@
 """What each floating-point precision can resolve."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def full_precision(function: F) -> F:
-    """Keeps a GPU from rounding the matrix products inside `function` to TF32."""
-
-    @functools.wraps(function)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return cast(F, wrapped)
+from jaxlsrl._jax.types import Numbers
 
 
 def rounding(dtype: DTypeLike) -> float:
-    """The relative difference that rounding in a solve can explain."""
-    return 6e-6 if dtype == jnp.float32 else 1e-9
+    """The relative difference between two values that counts as a tie."""
+    return 1.2e-6 if dtype == jnp.float32 else 1e-9
 
 
-def as_floating(x: Any) -> jax.Array:
+def as_floating(x: Numbers) -> jax.Array:
     """`x` in its own precision but at least float32; integers take JAX's default float."""
     x = jnp.asarray(x)
     if jnp.issubdtype(x.dtype, jnp.floating):
@@ -38,6 +23,11 @@ def as_floating(x: Any) -> jax.Array:
 def positive_or_one(x: jax.Array) -> jax.Array:
     """A safe divisor, for quotients whose numerator is zero wherever `x` is."""
     return jnp.where(x == 0, 1, x)
+
+
+def power_of_two(x: jax.Array) -> jax.Array:
+    """The power of two nearest |x|, which scales a number without rounding it."""
+    return jax.lax.reduce_precision(jnp.abs(x), jnp.finfo(x.dtype).nexp, mantissa_bits=0)
 
 
 def compensated_add(
@@ -55,3 +45,7 @@ def scramble(index: jax.Array) -> jax.Array:
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
+
+
+# TEMPORARY, until its importers have switched
+from jaxlsrl._jax.derivatives import standard_numerics as full_precision  # noqa

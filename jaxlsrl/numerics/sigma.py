@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from jaxlsrl._jax.transforms import with_derivative
-from jaxlsrl.numerics.precision import as_floating, full_precision
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import standard_numerics, with_derivative
+from jaxlsrl._jax.types import Numbers, Scalar
+from jaxlsrl.numerics.precision import as_floating
 
 _MAX_BOOST = 256  # of the jitter; a matrix that needs more is no covariance
 _MAX_FIFTH_ORDER = 300  # its points then take 200 MB
@@ -59,7 +60,7 @@ def _search_jitter(covariance: Array, jitter: Array) -> tuple[Array, Array]:
         return jnp.isnan(carry[1][-1, -1]) & (carry[0] < _MAX_BOOST)
 
     start = (jnp.array(0.25, jitter.dtype), jnp.full_like(covariance, jnp.nan))
-    return lax.while_loop(failed, attempt, start)
+    return loops.while_loop(failed, attempt, start)
 
 
 def _least_jitter_root(covariance: Array, jitter: Array) -> Array:
@@ -71,20 +72,30 @@ def _fixed_jitter_root(covariance: Array, jitter: Array) -> Array:
     return jnp.linalg.cholesky(covariance + jnp.diag(boost * jitter))
 
 
+@standard_numerics
 def sigma_points(
-    mean: ArrayLike,
-    covariance: ArrayLike,
-    kappa: ArrayLike = 0.0,
+    mean: Numbers,
+    covariance: Numbers,
+    kappa: Scalar = 0.0,
     *,
     blocks: Sequence[int] | None = None,
 ) -> SigmaPoints:
     """The 2d + 1 points μ and μ ± √(d + κ) Lᵢ, where L is the covariance's Cholesky factor.
 
-    They have the given mean and covariance, which may be singular. κ must exceed −d.
+    They have the given mean and covariance, which may be singular. This is §4.2 of the SPPI paper.
 
-    >>> points, weights = sigma_points(jnp.zeros(1), jnp.eye(1), kappa=3.0)
-    >>> [round(float(x), 3) for x in points[:, 0]], weights.tolist()
-    ([0.0, 2.0, -2.0], [0.75, 0.125, 0.125])
+    Args:
+        mean, covariance: of shapes (d,) and (d, d).
+        kappa: κ, which must exceed −d.
+        blocks: the lengths of runs of like entries, which share the scale of their jitter.
+
+    Returns:
+        `.points` (2d + 1, d) and their `.weights`.
+
+    Example:
+        >>> points, weights = lsrl.sigma_points(np.zeros(1), np.eye(1), kappa=3.0)
+        >>> [round(float(x), 3) for x in points[:, 0]], weights.tolist()
+        ([0.0, 2.0, -2.0], [0.75, 0.125, 0.125])
     """
     mean, covariance = as_floating(mean), as_floating(covariance)
     d = len(mean)
@@ -96,19 +107,33 @@ def sigma_points(
     return SigmaPoints(jnp.vstack([mean, mean + offsets, mean - offsets]), weights)
 
 
-@full_precision
+@standard_numerics
 def unscented_transform(function: Callable[[Array], Array], sigma: SigmaPoints) -> Gaussian:
-    """The mean and covariance of `function` over the sigma points; exact if it is linear."""
+    """The mean and covariance of a function of a Gaussian: Eq. 17 of the SPPI paper.
+
+    Args:
+        function: from a point (d,) to a vector (k,). If it is linear, the result is exact.
+        sigma: from `sigma_points` or `fifth_order_points`.
+
+    Returns:
+        `.mean` (k,) and `.covariance` (k, k).
+
+    Example:
+        >>> points = lsrl.sigma_points(np.zeros(1), np.eye(1), kappa=3.0)
+        >>> round(float(lsrl.unscented_transform(jnp.square, points).mean[0]), 3)
+        1.0
+    """
     images = jax.vmap(function)(sigma.points)
     mean = sigma.weights @ images
     centered = images - mean
     return Gaussian(mean, (sigma.weights[:, None] * centered).T @ centered)
 
 
+@standard_numerics
 def fifth_order_points(
-    mean: ArrayLike,
-    covariance: ArrayLike,
-    kappa: ArrayLike = 0.0,
+    mean: Numbers,
+    covariance: Numbers,
+    kappa: Scalar = 0.0,
     *,
     blocks: Sequence[int] | None = None,
 ) -> SigmaPoints:
@@ -116,6 +141,17 @@ def fifth_order_points(
 
     They lie at ±√3 along each axis and each pair of axes of the Cholesky factor. Above four
     dimensions some weights are negative.
+
+    Args:
+        mean, covariance, kappa, blocks: as for `sigma_points`.
+
+    Returns:
+        `.points` (2d² + 1, d) and their `.weights`.
+
+    Example:
+        >>> points, weights = lsrl.fifth_order_points(np.zeros(1), np.eye(1))
+        >>> round(float(weights @ points[:, 0] ** 4), 2)
+        3.0
     """
     mean, covariance = as_floating(mean), as_floating(covariance)
     d = len(mean)

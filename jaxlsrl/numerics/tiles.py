@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlsrl._jax.ordering import argsort_groups, true_first
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import with_derivative
+from jaxlsrl._jax.platforms import argsort_groups, true_first
 from jaxlsrl._jax.pytree import pytree, static
-from jaxlsrl._jax.transforms import with_derivative
 from jaxlsrl.numerics.precision import compensated_add
 
 # Up to this many additions into one total, plain float32 sums lose too little to correct.
 _SHORT_SUM = 64
 
+R = TypeVar("R")  # a pytree of arrays with one entry a row
+T = TypeVar("T")
 # (a tile's rows, which of its slots hold a real row) -> that tile's terms, as a pytree
-TileFunction = Callable[[Any, Array], Any]
+TileFunction: TypeAlias = Callable[[R, Array], T]
 
 
 @pytree
@@ -70,12 +73,12 @@ def by_group(group: Array, num_groups: int, size: int) -> Tiling:
     return Tiling(order, first, row_end[owner], owner, tile_end[-2], size, num_groups)
 
 
-def take(rows: Any, index: Array) -> Any:
+def take(rows: R, index: Array) -> R:
     return jax.tree.map(lambda x: jnp.asarray(x).at[index].get(mode="promise_in_bounds"), rows)
 
 
-def _zeros(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
-    def first_tile() -> Any:
+def _zeros(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
+    def first_tile() -> T:
         index, filled = tiling.slots(jnp.array(0))
         return function(take(rows, index), filled)
 
@@ -83,14 +86,14 @@ def _zeros(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
     return jax.tree.map(lambda x: jnp.zeros((tiling.num_groups, *x.shape), x.dtype), terms)
 
 
-def _add(totals: Any, group: Array, terms: Any) -> Any:
+def _add(totals: T, group: Array, terms: T) -> T:
     def add(total: Array, term: Array) -> Array:
         return lax.dynamic_update_index_in_dim(total, total[group] + term, group, 0)
 
     return jax.tree.map(add, totals, terms)
 
 
-def _add_compensated(totals: Any, lost: Any, group: Array, terms: Any) -> tuple[Any, Any]:
+def _add_compensated(totals: T, lost: T, group: Array, terms: T) -> tuple[T, T]:
     def add(total: Array, dropped: Array, term: Array) -> tuple[Array, Array]:
         updated, remainder = compensated_add(total[group], dropped[group], term)
         return total.at[group].set(updated), dropped.at[group].set(remainder)
@@ -99,35 +102,35 @@ def _add_compensated(totals: Any, lost: Any, group: Array, terms: Any) -> tuple[
     return jax.tree.transpose(jax.tree.structure(totals), None, pairs)
 
 
-def _sum_filled_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+def _sum_filled_tiles(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
     zeros = _zeros(function, rows, tiling)
     long_sum = len(tiling.first) > _SHORT_SUM * tiling.num_groups
 
-    def add_tile(k: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        index, filled = tiling.slots(k)
+    def add_tile(k: Array, carry: tuple[T, T | None]) -> tuple[T, T | None]:
+        (totals, lost), (index, filled) = carry, tiling.slots(k)
         terms = function(take(rows, index), filled)
-        if long_sum:
-            return _add_compensated(*carry, tiling.group[k], terms)
-        return _add(carry[0], tiling.group[k], terms), None
+        if lost is None:
+            return _add(totals, tiling.group[k], terms), None
+        return _add_compensated(totals, lost, tiling.group[k], terms)
 
-    return lax.fori_loop(0, tiling.count, add_tile, (zeros, zeros if long_sum else None))[0]
+    return loops.fori_loop(tiling.count, add_tile, (zeros, zeros if long_sum else None))[0]
 
 
-def _sum_every_tile(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+def _sum_every_tile(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
     """The same sum with static shapes, which reverse mode needs.
 
     Rows are gathered before the loop: inside it, each tile's cotangent would span every row.
     """
     index, filled = jax.vmap(tiling.slots)(jnp.arange(len(tiling.first)))
 
-    def add_tile(totals: Any, tile: tuple[Any, Array, Array]) -> tuple[Any, None]:
+    def add_tile(totals: T, tile: tuple[R, Array, Array]) -> tuple[T, None]:
         return _add(totals, tile[2], jax.checkpoint(function, prevent_cse=False)(*tile[:2])), None
 
     tiles = (take(rows, index), filled, tiling.group)
-    return lax.scan(add_tile, _zeros(function, rows, tiling), tiles)[0]
+    return loops.scan(add_tile, _zeros(function, rows, tiling), tiles)[0]
 
 
-def sum_tiles(function: TileFunction, rows: Any, tiling: Tiling) -> Any:
+def sum_tiles(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
     """Each group's sum of `function` over its tiles, on a leading axis.
 
     `rows` is a pytree of arrays with one entry a row. `function` is a `Partial`, so that its own
@@ -142,8 +145,8 @@ def _tile_size(width: int) -> int:
 
 
 def sum_rows(
-    function: TileFunction, rows: Any, wanted: Array, width: int, few: bool = False
-) -> Any:
+    function: TileFunction[R, T], rows: R, wanted: Array, width: int, few: bool = False
+) -> T:
     """The sum of `function` over tiles that cover the wanted rows, each about `width` wide.
 
     If `few` rows are wanted as a rule, they are first packed together.
@@ -155,26 +158,25 @@ def sum_rows(
     return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling))
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+def map_rows(function: Callable[[R], T], rows: R, width: int) -> T:
     """`function(rows)`, tile by tile, so that only its results pass through main memory."""
-    total = len(jax.tree.leaves(rows)[0])
+    total = jax.tree.leaves(rows)[0].shape[0]
     count = -(-total // _tile_size(width))
-    if count <= 2:
+    if not isinstance(count, int) or count <= 2:  # an exported batch's size is a symbol
         return function(rows)
     size = -(-total // count)
 
-    def by_tile(function: Callable[[Any], Any], rows: Any) -> Any:
-        def fill(k: Array, results: Any) -> Any:  # the last tile shifts back to fit
+    def by_tile(function: Callable[[R], T], rows: R) -> T:
+        def fill(k: Array, results: T) -> T:  # the last tile shifts back to fit
             tile = function(
                 jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, k * size, size), rows)
             )
             place = partial(lax.dynamic_update_slice_in_dim, start_index=k * size, axis=0)
             return jax.tree.map(place, results, tile)
 
-        results = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
-        return lax.fori_loop(0, count, fill, results)
+        return loops.fori_loop(count, fill, loops.zeros_like(function, rows))
 
-    def recomputing(function: Callable[[Any], Any], rows: Any) -> Any:
+    def recomputing(function: Callable[[R], T], rows: R) -> T:
         """For reverse mode, which would otherwise keep every intermediate of every row."""
 
         def as_tiles(x: Array) -> Array:

@@ -11,29 +11,31 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlsrl.numerics.precision import scramble
+from jaxlsrl.numerics.precision import power_of_two, scramble
 
 # No direction is magnified beyond this share of its columns' size, or rounding would pass for data.
 _FLOOR = 1e-4
 _BLOCK = 128  # narrower blocks save operations, but multiply more slowly
 
 
-def with_random_signs(vectors: Array, weight: Array, index: Array) -> Array:
-    """Rows times random factors, so that any sums of them roughly keep Σ weight · v vᵀ.
+def random_signs(weight: Array, index: Array) -> Array:
+    """A (T, 1) factor for each row v, such that any sums of rows roughly keep Σ weight · v vᵀ.
 
     The factors follow `index`. Their sizes vary as well as their signs, so that equal rows cannot
     cancel.
     """
-    uniform = scramble(index).astype(vectors.dtype) / 2.0**32 - 0.5
-    return (jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75)))[:, None] * vectors
+    uniform = scramble(index).astype(weight.dtype) / 2.0**32 - 0.5
+    return (jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75)))[:, None]
 
 
-def sketch(signed: Array) -> Array:
-    """Adds rows from `with_random_signs` into about 4n buckets."""
-    rows, n = signed.shape
+def sketch(signed: Array, n: int) -> Array:
+    """Adds rows that have `random_signs` into about 4n buckets, for n features."""
+    rows, width = signed.shape
     buckets = min(4 * n + 61, rows)
     bucket = lax.rem(jnp.arange(rows, dtype=jnp.int32), jnp.int32(buckets))
-    return jnp.zeros((buckets, n), signed.dtype).at[bucket].add(signed, mode="promise_in_bounds")
+    return (
+        jnp.zeros((buckets, width), signed.dtype).at[bucket].add(signed, mode="promise_in_bounds")
+    )
 
 
 def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None = None) -> Array:
@@ -60,7 +62,7 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
     scale = jnp.where(on_diagonal, inverse, 0).sum(axis=0)
     # With powers of two on the diagonal, a leading constant and one-hot features sum exactly.
     # Any other repeated term rounds the same way each time, which biases a long float32 sum.
-    powers = lax.reduce_precision(jnp.abs(scale), jnp.finfo(scale.dtype).nexp, mantissa_bits=0)
+    powers = power_of_two(scale)
     return jnp.where(on_diagonal, powers, inverse * (powers / scale))
 
 

@@ -1,125 +1,72 @@
-"""Linear fitted Q-iteration, with targets kept within the possible range of returns."""
+"""Fitted Q-iteration (Ernst, Geurts & Wehenkel, 2005), with linear regression.
 
-import dataclasses
-from typing import Any, Unpack
+    1. Take samples (s, a, r, s'), and let Q = 0.
+    2. Repeat until Q no longer changes:
+       a. Give each sample the target r + γ V(s'), where V(s') = max Q(s', ·).
+       b. Let Q be the regression of the targets on φ(s, a).
 
-import jax.numpy as jnp
-from jax import Array
+Here V is also kept within the range of returns that the logged rewards allow, so that it cannot
+diverge. `core/backups.py` writes step 2 for the loop in `core/loop.py`.
+"""
 
-from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.transforms import compiled, jit
-from jaxlsrl.data import rows as row_tools
+from typing import Unpack
+
+from jaxlsrl._jax.types import Scalar
+from jaxlsrl.checks import require_keywords
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.models.summary import Log
 from jaxlsrl.planners import lspi
-from jaxlsrl.planners.core import driver
-from jaxlsrl.planners.core.points import Choice, Tally
-from jaxlsrl.planners.core.problem import Equations, Problem, State, System, first_state, step
-from jaxlsrl.planners.core.settings import Options, Settings, default_tolerance, make_settings
+from jaxlsrl.planners.core.backups import backed_up
+from jaxlsrl.planners.core.driver import Task
+from jaxlsrl.planners.core.problem import Problem, State, step
+from jaxlsrl.planners.core.settings import Options, Settings
 from jaxlsrl.planners.core.solution import Solution
 
 __all__ = ["fqi", "init", "step"]
 
-_MAX_ITERATIONS = 500
-
 
 def fqi(
-    data: Transitions, features: FeatureMap, *, discount: Any, **options: Unpack[Options]
+    data: Transitions, features: FeatureMap, *, discount: Scalar, **options: Unpack[Options]
 ) -> Solution:
-    """Regresses Q on its own one-step targets, again and again, from Q = 0.
+    """Regresses Q on its own one-step targets, again and again.
 
-    Each iteration is cheap and looks one step further, so `max_iterations` is 500 by default and
-    a run that reaches it returns its last iterate. See `Options` for the other keywords.
+    Each iteration is cheap and looks one step further. A run that does not converge returns its
+    last iterate.
+
+    Args:
+        data: the logged rows.
+        features: a feature map. A sparse one may be very long.
+        discount: γ, from 0 to 1.
+        options: see `Options`.
+
+    Returns:
+        A `Solution`, whose policy has (A, n) weights.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.fqi(env.expected_rows(), features, discount=0.9)
+        >>> solution.policy.action(env.states).tolist()
+        [1, 1, 0, 0]
     """
-    features, settings = base.as_feature_map(features, data.obs), _settings(discount, options)
-    solution = _fqi(data, features, settings)
-    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
+    return task("fqi", Log.of(data, features), discount, options).solve()
 
 
 def init(
-    data: Transitions, features: FeatureMap, *, discount: Any, **options: Unpack[Options]
+    data: Transitions, features: FeatureMap, *, discount: Scalar, **options: Unpack[Options]
 ) -> tuple[Problem, State]:
-    """The arguments of the first `step`."""
-    problem = jit(_build)(
-        data, base.as_feature_map(features, data.obs), _settings(discount, options)
-    )
-    return problem, first_state(problem)
+    """The arguments of the first `step`, from those of `fqi`."""
+    return task("init", Log.of(data, features), discount, options).start()
 
 
-def _settings(discount: Any, options: Options) -> Settings:
-    options.setdefault("max_iterations", _MAX_ITERATIONS)
-    return make_settings(discount, **options)
+def task(caller: str, log: Log, discount: Scalar, options: Options) -> Task[Log]:
+    require_keywords(caller, options, Options.__annotations__)
+    return Task(_build, log, Settings.of(discount, options))
 
 
-def return_range(data: Transitions, discount: Array) -> tuple[Array, Array]:
-    """The least and greatest return that the logged rewards can add up to.
-
-    A return is a mixture of a continuing reward repeated forever, and a terminal reward.
-    """
-    rows = row_tools.clean(data)
-    horizon = 1 / jnp.maximum(1 - discount, jnp.finfo(rows.reward.dtype).eps)
-    extremes, real = rows.reward * jnp.where(rows.continuing, horizon, 1), rows.weight > 0
-    return extremes.min(where=real, initial=jnp.inf), extremes.max(where=real, initial=-jnp.inf)
+def _build(log: Log, settings: Settings) -> Problem:
+    return backed_up(lspi.build(log, settings), log.data)
 
 
-@pytree
-class Backups(Equations):
-    """LSPI's equations, with the next values bounded and held fixed in each solve."""
-
-    lspi: Any
-    low: Array
-    high: Array
-
-    @property
-    def points(self) -> Any:  # type: ignore[override]
-        return self.lspi.points
-
-    @property
-    def evaluates_policies(self) -> bool:
-        return False
-
-    def zeros(self) -> Array:
-        return self.lspi.zeros()
-
-    def weights(self, unknowns: Array) -> Array:
-        return self.lspi.weights(unknowns)
-
-    def error(self, unknowns: Array, values: Array) -> Array:
-        return self.lspi.error(unknowns, values)
-
-    def norm(self, error: Array) -> Array:
-        return self.lspi.norm(error)
-
-    def bound(self, values: Array) -> Array:
-        return jnp.clip(values, self.low, self.high)
-
-    def tally(self, choice: Choice, before: Tally | None = None) -> Array:
-        return self.lspi.target(choice.values)
-
-    def system(self, sums: Array) -> System:
-        return self.lspi.projection(sums)
-
-    def linearized(self, choice: Choice) -> System:
-        return self.lspi.linearized(choice)
-
-
-@compiled
-def _fqi(data: Transitions, features: FeatureMap, settings: Settings) -> Solution:
-    return driver.plan(_build(data, features, settings))
-
-
-def _build(data: Transitions, features: FeatureMap, settings: Settings) -> Problem:
-    return from_lspi(lspi.build(data, features, settings), data)
-
-
-def from_lspi(problem: Problem, data: Transitions) -> Problem:
-    """The fitted version of LSPI's problem on the same rows."""
-    settings = problem.settings
-    dtype = settings.discount.dtype
-    if settings.tolerance is None:  # a step of δ can still be δ / (1 − γ) from the fixed point
-        tolerance = default_tolerance(dtype) * (1 - settings.discount) + 8 * jnp.finfo(dtype).eps
-        settings = dataclasses.replace(settings, tolerance=tolerance)
-    low, high = (x.astype(dtype) for x in return_range(data, settings.discount))
-    equations = Backups(problem.equations, low, high)
-    return dataclasses.replace(problem, equations=equations, settings=settings)
+# TEMPORARY, until its importers have switched
+from jaxlsrl.planners.core.backups import return_range  # noqa

@@ -1,171 +1,179 @@
-"""Approximate policy iteration with linear action models (Yao & Szepesvári, 2012)."""
+"""Approximate policy iteration with linear action models (Yao & Szepesvári, 2012).
+
+    Algorithm 2, LAM-API with LSTD
+    Take a list D of feature vectors, and a model (Fᵃ, fᵃ) of each action from Algorithm 1.
+    Repeat until θ no longer changes:
+    1. For each φ in D, take a* = argmax (fᵃ)ᵀ φ + γ θᵀ Fᵃ φ, and let F*, f* be its model.
+    2. A = Σ φ (φ − γ F* φ)ᵀ and b = Σ φ (f*)ᵀ φ.
+    3. θ = A⁻¹ b.
+
+The paper's A has the opposite sign. Algorithm 1 is in `models/linear_action.py`. Here D is called
+the support, `StateValues` writes the three steps, and the loop in `core/loop.py` repeats them.
+"""
 
 import dataclasses
-from typing import Any, Unpack
+from typing import NoReturn, Unpack, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.transforms import compiled, jit
-from jaxlsrl.checks import as_float, in_range, require_in_range
+from jaxlsrl._jax.types import PyTree, Scalar
+from jaxlsrl.checks import as_float, in_range, require_in_range, require_keywords
 from jaxlsrl.data import rows as row_tools
-from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.linear_action import whitened_model
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.models.summary import summary_and_rows
-from jaxlsrl.models.support import Support, as_support
+from jaxlsrl.models.summary import Log, summary_and_rows
+from jaxlsrl.models.support import Support, SupportLike, as_support
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
-from jaxlsrl.planners.core import driver
-from jaxlsrl.planners.core.points import Points, row_points
-from jaxlsrl.planners.core.problem import (
-    Equations,
-    Problem,
-    State,
-    System,
-    dense_problem,
-    first_state,
-    step,
-)
-from jaxlsrl.planners.core.settings import Options, Settings, make_settings
+from jaxlsrl.planners.core.basis import Whitened
+from jaxlsrl.planners.core.driver import Task
+from jaxlsrl.planners.core.equations import Choice, Equations, Sums, System
+from jaxlsrl.planners.core.points import States
+from jaxlsrl.planners.core.prior import default_prior, no_prior
+from jaxlsrl.planners.core.problem import Problem, State, step
+from jaxlsrl.planners.core.settings import Options, Settings
 from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.rules import allowed_actions
 
 __all__ = ["init", "lam_api", "step"]
 
 
+class LamOptions(Options, total=False):
+    """`Options`, of which `ridge` is the paper's λ₁, and LAM-API's own.
+
+    Attributes:
+        reward_ridge: the paper's λ₂, by default the same as `ridge`.
+    """
+
+    reward_ridge: Scalar | None
+
+
 def lam_api(
-    moments: Moments,
-    support: Any,
-    *,
-    discount: Any,
-    reward_ridge: Any = None,
-    **options: Unpack[Options],
+    moments: Moments, support: SupportLike, *, discount: Scalar, **options: Unpack[LamOptions]
 ) -> Solution:
     """Policy iteration in a linear model of each action, from θ = 0.
 
-    The greedy action is taken on `support`: `Transitions`, whose weights and masks count, or an
-    array of observations. The solution also has `.theta` and `.value(obs)`. `ridge` is the paper's
-    λ₁, and `reward_ridge` its λ₂, by default the same. See `Options` for the other keywords.
+    Args:
+        moments: from `summarize`.
+        support: the states where the greedy action is taken: `Transitions`, whose weights and masks
+            count; an array of observations; or a stream's `.support`.
+        discount: γ, from 0 to 1.
+        options: see `LamOptions`.
+
+    Returns:
+        A `Solution`, which also has the state-value weights `.theta` (n,) and `.value(obs)`.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> moments = lsrl.summarize(env.expected_rows(), features)
+        >>> lsrl.lam_api(moments, env.states, discount=0.9).policy.action(env.states).tolist()
+        [1, 1, 0, 0]
     """
-    states, settings = as_support(support, moments.space), make_settings(discount, **options)
-    solution = _lam_api(moments, states, settings, _checked(reward_ridge))
-    return driver.checked(solution, settings, lambda: _raise_cause(moments, states))
-
-
-def fit_rows(
-    data: Transitions,
-    features: FeatureMap,
-    *,
-    discount: Any,
-    reward_ridge: Any = None,
-    **options: Unpack[Options],
-) -> Solution:
-    """`lam_api` with the logged rows for its support, which saves passes over them."""
-    features, settings = as_feature_map(features, data.obs), make_settings(discount, **options)
-    solution = _fit_rows(data, features, settings, _checked(reward_ridge))
-    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
+    return task("lam_api", _Supported.of(moments, support), discount, options).solve()
 
 
 def init(
-    moments: Moments,
-    support: Any,
-    *,
-    discount: Any,
-    reward_ridge: Any = None,
-    **options: Unpack[Options],
+    moments: Moments, support: SupportLike, *, discount: Scalar, **options: Unpack[LamOptions]
 ) -> tuple[Problem, State]:
-    """The arguments of the first `step`."""
-    states, settings = as_support(support, moments.space), make_settings(discount, **options)
-    problem = jit(_build)(moments, states, settings, _checked(reward_ridge))
-    return problem, first_state(problem)
-
-
-def _checked(reward_ridge: Any) -> Any:
-    require_in_range(reward_ridge=reward_ridge)
-    return as_float(reward_ridge)
+    """The arguments of the first `step`, from those of `lam_api`."""
+    return task("init", _Supported.of(moments, support), discount, options).start()
 
 
 @pytree
 class StateValues(Equations):
-    """LSTD on the support, with the model's predictions: E[x xᵀ] θ = E[x V], V from Q(θ)."""
+    """Algorithm 2, where G[a] is Σ φ φᵀ over the part of D whose greedy action is a."""
 
-    points: Points
-    support: Array  # E[x xᵀ]
-    gram: BlockDiagonal  # the same, with its ridge
-    lookahead: Array  # (A·n, n): γ Fᵀ for each action
-    rewards: Array  # (A·n,): f for each action
+    points: States
+    gamma_F: Array  # (A·n, n): γ (Fᵃ)ᵀ for each action
+    f: Array  # (A·n,)
+    G: Array  # over all of D
+    ridged: BlockDiagonal  # G with its ridge
+    pull: Array  # what that ridge adds to b
 
     def zeros(self) -> Array:
-        return jnp.zeros_like(self.lookahead[0])
+        return jnp.zeros_like(self.pull)
 
     def weights(self, unknowns: Array) -> Array:
-        return (self.rewards + self.lookahead @ unknowns).reshape(-1, len(unknowns))
+        """Step 1's objective is linear in φ, with the weights fᵃ + γ (Fᵃ)ᵀ θ."""
+        return (self.f + self.gamma_F @ unknowns).reshape(-1, len(unknowns))
 
-    def error(self, unknowns: Array, values: Array) -> Array:
-        return self.gram.times(unknowns) - self.points.credit(values)
+    def sums(self, choice: Choice, before: Sums | None) -> Array:
+        """Every G[a], side by side."""
+        return self.points.policy_products(choice, before)
+
+    def system(self, sums: PyTree) -> System:
+        """Step 2, an action at a time: A = G − γ Σ G[a] (Fᵃ)ᵀ and b = Σ G[a] fᵃ."""
+        G = cast(Array, sums)
+        return DenseSystem(self.ridged.blocks[0] - G @ self.gamma_F, G @ self.f + self.pull)
 
     def norm(self, error: Array) -> Array:
-        return self.gram.dual_norm(error)
+        return self.ridged.dual_norm(error)
 
-    def first_tally(self) -> Array:
-        return self.points.unanimous(self.support)
+    def first_sums(self) -> Array:
+        return self.points.for_first_action(self.G)
 
-    def system(self, sums: Array) -> System:
-        return DenseSystem(self.gram.blocks[0] - sums @ self.lookahead, sums @ self.rewards)
+    def error(self, unknowns: Array, choice: Choice) -> Array:
+        return self.ridged.times(unknowns) - self.points.weighted_sum(choice.values) - self.pull
 
+    def linearized(self, slopes: Choice) -> System:
+        return self.system(self.sums(slopes, None))
 
-@compiled
-def _lam_api(moments: Moments, support: Support, settings: Settings, reward_ridge: Any) -> Solution:
-    return driver.plan(_build(moments, support, settings, reward_ridge), state_values=True)
-
-
-@compiled
-def _fit_rows(
-    data: Transitions, features: FeatureMap, settings: Settings, reward_ridge: Any
-) -> Solution:
-    moments, rows = summary_and_rows(data, features, keep_next=False)
-    states = Support(rows.obs, rows.weight, data.legal)
-    gram = moments.mean("x", "x").sum(axis=0)
-    return driver.plan(_problem(moments, states, gram, settings, reward_ridge), state_values=True)
+    def state_values(self, unknowns: Array) -> Array:
+        return unknowns
 
 
-def _build(moments: Moments, support: Support, settings: Settings, reward_ridge: Any) -> Problem:
-    real = support.weight > 0
-    obs = row_tools.where_rows(real, support.obs, support.obs[jnp.argmax(real)])
-    states = dataclasses.replace(support, obs=moments.whitened_features(obs))
-    return _problem(moments, states, None, settings, reward_ridge)
+@pytree
+class _Supported:
+    moments: Moments
+    support: Support
+
+    @staticmethod
+    def of(moments: Moments, support: SupportLike) -> "_Supported":
+        return _Supported(moments, as_support(support, moments.space))
+
+    def raise_cause(self) -> NoReturn:
+        if not self.moments.valid:
+            self.moments.raise_cause()
+        used = np.asarray(self.support.weight) > 0
+        row_tools.require_finite_features(self.moments.features, self.support.obs, used, "support")
+        raise ValueError("support needs finite weights that are not negative, and not all 0.")
 
 
-def _problem(
-    moments: Moments, states: Support, gram: Array | None, settings: Settings, reward_ridge: Any
-) -> Problem:
-    """`states` has x for its observations, and `gram` is their second moment, if known."""
-    settings = settings.cast(moments.sums.dtype)
-    tried = ridges.tried_features(moments, settings.ridge)
-    x, real = states.obs, states.weight > 0
-    weight = jnp.where(real, states.weight, 0).astype(x.dtype)
-    legal = None if states.legal is None else row_tools.where_rows(real, states.legal, True)
-    points = row_points(None, x, weight, weight.sum(), allowed_actions(x, tried, legal))
-    gram = points.second_moment() if gram is None else gram
-    # The paper has no ridge here, so beside an explicit one this only averts a singular matrix.
-    eps = float(jnp.finfo(x.dtype).eps)
-    prior = ridges.default_prior(moments, *(() if settings.ridge is None else (eps**0.5, eps / 10)))
-    diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
-    blocks = gram + ridges.default_ridge(gram[None], prior[None], diagonal)
-    dynamics, rewards = whitened_model(moments, settings.ridge, reward_ridge)
-    lookahead = settings.solvable_discount * dynamics.reshape(-1, moments.num_features)
-    equations = StateValues(points, gram, BlockDiagonal.of(blocks), lookahead, rewards.ravel())
-    valid = jnp.isfinite(gram).all() & (states.weight >= 0).all() & real.any()
-    return dense_problem(equations, settings, moments, tried, valid & in_range(ridge=reward_ridge))
+def task(
+    caller: str, source: Log | _Supported, discount: Scalar, options: LamOptions
+) -> Task[Log | _Supported]:
+    """A `Log` is its own support, which saves passes over its rows."""
+    require_keywords(caller, options, LamOptions.__annotations__)
+    require_in_range(reward_ridge=options.get("reward_ridge"))
+    extras = (as_float(options.get("reward_ridge")),)
+    return Task(_build, source, Settings.of(discount, options), extras)
 
 
-def _raise_cause(moments: Moments, support: Support) -> None:
-    driver.require_valid_moments(moments)
-    row_tools.require_finite_features(
-        moments.features, support.obs, np.asarray(support.weight) > 0, "support"
-    )
-    raise ValueError("support needs finite weights that are not negative, and not all 0.")
+def _build(source: Log | _Supported, settings: Settings, reward_ridge: Array | None) -> Problem:
+    if isinstance(source, Log):
+        moments, rows = summary_and_rows(source, settings.discount, keep_next=False)
+        D = Support(rows.obs, rows.weight, source.data.legal)
+    else:
+        moments, D = source.moments.summary(settings.discount), source.support
+        obs = row_tools.where_rows(D.weight > 0, D.obs, D.obs[jnp.argmax(D.weight > 0)])
+        D = dataclasses.replace(D, obs=moments.whitened_features(obs))
+    settings, real = settings.cast(moments.sums.dtype), D.weight > 0
+    by_default = settings.ridge is None and reward_ridge is None
+    prior = default_prior(moments, settings.discount) if by_default else no_prior(moments)
+    basis = Whitened.of(moments, ridges.tried_features(moments, settings.ridge), prior.level)
+
+    legal = None if D.legal is None else row_tools.where_rows(real, D.legal, True)
+    weight = jnp.where(real, D.weight, 0).astype(D.obs.dtype)
+    points = States.of(D.obs, weight, allowed_actions(D.obs, basis.tried, legal))
+    G = moments.mean("x", "x").sum(axis=0) if isinstance(source, Log) else points.second_moment()
+    added = ridges.support_ridge(moments, G, settings.ridge)
+
+    F, f = whitened_model(moments, prior.rewards, settings.ridge, reward_ridge, prior.q)
+    gamma_F = settings.discount * F.mT.reshape(-1, moments.num_features)
+    ridged = BlockDiagonal.of((G + added)[None])
+    equations = StateValues(points, gamma_F, f.ravel(), G, ridged, added @ prior.v)
+    valid = moments.valid & jnp.isfinite(G).all() & (D.weight >= 0).all() & real.any()
+    return Problem.of(equations, basis, settings, valid & in_range(ridge=reward_ridge))

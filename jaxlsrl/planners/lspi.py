@@ -1,92 +1,106 @@
-"""Least-squares policy iteration (Lagoudakis & Parr, 2003)."""
+"""Least-squares policy iteration (Lagoudakis & Parr, 2003), as Algorithm 2 of the SPPI paper.
 
-import dataclasses
-from typing import Any, Unpack
+    Algorithm 2, LSPI
+    1. Take samples (s, a, r, s').
+    2. b = Σ φ(s, a) r                                                           Eq. 10
+    3. Repeat until w no longer changes:
+       a. A = Σ φ(s, a) (φ(s, a) − γ E_π[φ(s', a') | s'])ᵀ, and w = A⁻¹ b        Eq. 8 and 9
+       b. Let π be greedy in w.
 
-import jax.numpy as jnp
+`build` sets up step 3a for the loop in `core/loop.py`, as `core/action_values.py` or for sparse
+features `core/sparse_values.py` writes it.
+"""
+
+from typing import Unpack
+
 from jax import Array
 
-from jaxlsrl._jax.transforms import compiled, jit
+from jaxlsrl._jax.types import Scalar
+from jaxlsrl.checks import require_keywords
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features import base
-from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.models.summary import summary_and_rows
-from jaxlsrl.planners.core import driver, sparse
-from jaxlsrl.planners.core.action_values import ActionValues, regression
-from jaxlsrl.planners.core.points import row_points
-from jaxlsrl.planners.core.problem import Problem, State, dense_problem, first_state, step
-from jaxlsrl.planners.core.settings import Options, Settings, make_settings
+from jaxlsrl.features.base import FeatureMap, Sparse, output_of
+from jaxlsrl.models.summary import Log, summary_and_rows
+from jaxlsrl.planners.core import sparse
+from jaxlsrl.planners.core.action_values import LoggedActionValues, regression
+from jaxlsrl.planners.core.backups import warmed
+from jaxlsrl.planners.core.driver import Task
+from jaxlsrl.planners.core.points import Steps
+from jaxlsrl.planners.core.problem import Problem, State, step
+from jaxlsrl.planners.core.settings import Options, Settings
 from jaxlsrl.planners.core.solution import Solution
+from jaxlsrl.planners.core.sparse_values import OverlappingValues
 from jaxlsrl.rules import allowed_actions
 
 __all__ = ["init", "lspi", "step"]
 
 
+class LspiOptions(Options, total=False):
+    """`Options`, and LSPI's own.
+
+    Attributes:
+        shared: (A, m, n), for state-action features shared[a] @ φ in place of one copy of φ for
+            each action.
+    """
+
+    shared: Array | None
+
+
 def lspi(
-    data: Transitions,
-    features: FeatureMap,
-    *,
-    discount: Any,
-    shared: Any = None,
-    **options: Unpack[Options],
+    data: Transitions, features: FeatureMap, *, discount: Scalar, **options: Unpack[LspiOptions]
 ) -> Solution:
     """Policy iteration that takes the greedy action at every logged next state, from Q = 0.
 
-    Large sparse feature maps are solved matrix-free. `shared`, of shape (A, m, n), gives the
-    state-action features shared[a] @ φ in place of one copy of φ an action. See `Options` for
-    the other keywords.
+    Args:
+        data: the logged rows.
+        features: a feature map. A sparse one may be very long.
+        discount: γ, from 0 to 1.
+        options: see `LspiOptions`.
+
+    Returns:
+        A `Solution`, whose policy has (A, n) weights.
+
+    Example:
+        >>> env, features = lsrl.envs.paper_chain("lam-4")
+        >>> solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
+        >>> solution.policy.action(env.states).tolist()
+        [1, 1, 0, 0]
     """
-    features, settings = base.as_feature_map(features, data.obs), make_settings(discount, **options)
-    solution = _lspi(data, features, settings, shared)
-    return driver.checked(solution, settings, lambda: row_tools.raise_cause(data, features))
+    return task("lspi", Log.of(data, features), discount, options).solve()
 
 
 def init(
-    data: Transitions,
-    features: FeatureMap,
-    *,
-    discount: Any,
-    shared: Any = None,
-    **options: Unpack[Options],
+    data: Transitions, features: FeatureMap, *, discount: Scalar, **options: Unpack[LspiOptions]
 ) -> tuple[Problem, State]:
-    """The arguments of the first `step`."""
-    settings = make_settings(discount, **options)
-    problem = jit(build)(data, base.as_feature_map(features, data.obs), settings, shared)
-    return problem, first_state(problem)
+    """The arguments of the first `step`, from those of `lspi`."""
+    return task("init", Log.of(data, features), discount, options).start()
 
 
-@compiled
-def _lspi(data: Transitions, features: FeatureMap, settings: Settings, shared: Any) -> Solution:
-    return driver.plan(build(data, features, settings, shared))
+def task(caller: str, log: Log, discount: Scalar, options: LspiOptions) -> Task[Log]:
+    require_keywords(caller, options, LspiOptions.__annotations__)
+    return Task(_improvement, log, Settings.of(discount, options), (options.get("shared"),))
 
 
-def with_ridge(problem: Problem, ridge: Array) -> Problem:
-    """A dense problem with another explicit ridge, of a similar size, and the same points."""
-    assert problem.moments is not None and isinstance(problem.equations, ActionValues)
-    equations = dataclasses.replace(
-        problem.equations, regression=regression(problem.moments, ridge)
-    )
-    return dataclasses.replace(problem, equations=equations)
+def _improvement(log: Log, settings: Settings, shared: Array | None) -> Problem:
+    problem = build(log, settings, shared)
+    overlapping = isinstance(problem.equations, OverlappingValues)
+    if overlapping and settings.ridge is None and settings.warm_start is None:
+        return warmed(problem, log.data)
+    return problem
 
 
 def build(
-    data: Transitions,
-    features: FeatureMap,
-    settings: Settings,
-    shared: Array | None = None,
-    *,
-    by_state: bool = True,
+    log: Log, settings: Settings, shared: Array | None = None, *, by_state: bool = True
 ) -> Problem:
-    """The problem whose points are the logged rows, or `by_state` in a large table, its states."""
-    if shared is None and sparse.suits(data, features):
-        return sparse.build(data, features, settings, by_state)
-    moments, rows = summary_and_rows(data, features, settings.ridge if shared is None else None)
+    """The problem whose points are the logged next states, or `by_state` in a table, its states."""
+    if shared is None and isinstance(output_of(log.features, log.data.obs), Sparse):
+        return sparse.build(log, settings, by_state)
+    ridge = settings.ridge if shared is None else None
+    moments, rows = summary_and_rows(log, settings.discount, ridge)
     settings = settings.cast(moments.sums.dtype)
-    fitted = regression(moments, settings.ridge, shared)
-    weight = jnp.where(rows.continuing, rows.weight, 0)
-    allowed = allowed_actions(rows.next_obs, fitted.tried, row_tools.next_legal(data))
-    points = row_points(rows.obs, rows.next_obs, weight, moments.counts.sum(), allowed, rows.action)
+    fitted, basis = regression(moments, settings, shared)
+    allowed = allowed_actions(rows.next_obs, basis.tried, row_tools.next_legal(log.data))
+    points = Steps.from_rows(rows, settings.discount, allowed)
     total = moments.mean("x", "y").reshape(-1, moments.num_features)
-    equations = ActionValues(points, fitted, settings.solvable_discount, total)
-    return dense_problem(equations, settings, moments, fitted.tried)
+    equations = LoggedActionValues(points, fitted, settings.discount, total)
+    return Problem.of(equations, basis, settings, moments.valid)

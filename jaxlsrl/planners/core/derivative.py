@@ -6,18 +6,23 @@ exact for any iterate of greedy policy iteration, and for any fixed point. Only 
 fitted run that did not converge satisfies no such equation; its iterations are replayed.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.custom_derivatives import zero_from_primal
 
-from jaxlsrl._jax.transforms import any_in_batch, perturbed_jvp
-from jaxlsrl.numerics.precision import full_precision
-from jaxlsrl.planners.core.loop import Iterate, Outcome, search
-from jaxlsrl.planners.core.problem import Problem, first_state, improve
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import perturbed_jvp, standard_numerics
+from jaxlsrl._jax.types import PyTree
+from jaxlsrl.numerics.linear import DenseSystem
+from jaxlsrl.planners.core.equations import Choice, System
+from jaxlsrl.planners.core.loop import OVERTIME, Iterate, Outcome, search, usual_limit
+from jaxlsrl.planners.core.problem import Problem, advance, assemble, first_state
 from jaxlsrl.planners.core.solution import Status
+
+_Weights = tuple[Array, Array]  # the unknowns, and the weights of Q
 
 
 @jax.custom_jvp
@@ -26,13 +31,15 @@ def differentiable_search(problem: Problem) -> Outcome:
     return search(problem)
 
 
-@full_precision
-def _rule(primals: tuple[Problem], tangents: Any) -> tuple[Outcome, Outcome]:
+@standard_numerics
+def _rule(primals: tuple[Problem], tangents: PyTree) -> tuple[Outcome, Outcome]:
     outcome = differentiable_search(*primals)
-    change = _implicit_change(primals[0], tangents, outcome.best)
+    best = outcome.best
+    _, error_change = perturbed_jvp(lambda x: _error(x, best, best.unknowns), primals, tangents)
+    change = -_jacobian(primals[0], best).solve(error_change)
     if primals[0].continuous:
         unfinished = outcome.status == Status.MAX_ITERATIONS
-        solves = jnp.where(unfinished, outcome.best.solves, 0)
+        solves = jnp.where(unfinished, best.solves, 0)
         _, replayed = perturbed_jvp(lambda problem: _replay(problem, solves), primals, tangents)
         change = jnp.where(unfinished, replayed, change)
     zeros = jax.tree.map(lambda x: zero_from_primal(x, symbolic_zeros=True), outcome)
@@ -42,37 +49,40 @@ def _rule(primals: tuple[Problem], tangents: Any) -> tuple[Outcome, Outcome]:
 differentiable_search.defjvp(_rule, symbolic_zeros=True)
 
 
-def _implicit_change(problem: Problem, tangents: Any, best: Iterate) -> Array:
-    def q_of(problem: Problem) -> Array:
-        return problem.equations.points.q(problem.equations.weights(best.unknowns))
+def _q(problem: Problem, unknowns: Array) -> Array:
+    return problem.equations.points.q(problem.equations.weights(unknowns))
 
-    def error(problem: Problem) -> Array:
-        values = problem.choose(q_of(problem), best.actions).values
-        return problem.equations.error(best.unknowns, values)
 
-    choice = problem.choose(q_of(problem), best.actions)
-    if problem.continuous:  # the values' slopes in Q take the place of the probabilities
-        slopes = jax.grad(lambda q: problem.choose(q, best.actions).values.sum())(q_of(problem))
-        choice = choice._replace(probabilities=slopes)
-    _, error_change = perturbed_jvp(error, (problem,), tangents)
-    return -problem.equations.linearized(choice).solve(error_change)
+def _error(problem: Problem, best: Iterate, unknowns: Array) -> Array:
+    return problem.equations.error(unknowns, problem.choose(_q(problem, unknowns), best.actions))
+
+
+def _jacobian(problem: Problem, best: Iterate) -> System:
+    equations, q = problem.equations, _q(problem, best.unknowns)
+    choice: Choice = problem.choose(q, best.actions)
+    if not problem.continuous:
+        return equations.system(equations.sums(choice, None))
+    slopes = jax.grad(lambda q: problem.choose(q, best.actions).values.sum())(q)
+    return equations.linearized(choice._replace(probabilities=slopes)) or DenseSystem(
+        jax.jacfwd(lambda x: _error(problem, best, x))(best.unknowns), equations.zeros()
+    )
 
 
 def _replay(problem: Problem, solves: Array) -> Array:
-    """The unknowns after `solves` iterations. Reverse mode keeps only each one's weights."""
-    equations = problem.equations
+    """The unknowns after `solves` iterations. Reverse mode keeps only their weights."""
+    start, limit = first_state(problem), usual_limit(problem)
 
-    def iterate(k: Array, iterate: tuple[Array, Array]) -> tuple[Array, Array]:
-        system = equations.system(improve(problem, iterate[1], None).sums)
-        unknowns = jnp.where(k < solves, system.solve(system.rhs), iterate[0])
-        return unknowns, equations.weights(unknowns)
+    def iterate(k: Array, before: _Weights) -> _Weights:
+        state = start._replace(unknowns=before[0])
+        after = advance(problem, state, *assemble(problem, before[1], None))[:2]
+        return jax.tree.map(lambda new, old: jnp.where(k < solves, new, old), after, before)
 
-    @jax.checkpoint
-    def turn(before: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], None]:
-        return lax.cond(any_in_batch(k < solves), iterate, lambda _, x: x, k, before), None
+    def repeat(turn: Callable[[Array, _Weights], _Weights], at: Array, x: _Weights) -> _Weights:
+        @jax.checkpoint
+        def if_needed(x: _Weights, k: Array) -> tuple[_Weights, None]:
+            return loops.cond(loops.any_in_batch(k < solves), turn, lambda _, x: x, k, x), None
 
-    def run() -> Array:
-        turns = jnp.arange(problem.settings.max_iterations)
-        return lax.scan(turn, first_state(problem)[:2], turns)[0][0]
+        return loops.scan(if_needed, x, at)[0]
 
-    return lax.cond(any_in_batch(solves > 0), run, equations.zeros)
+    rounds = limit * jnp.arange(1 if problem.settings.max_iterations else OVERTIME)
+    return repeat(lambda k, x: repeat(iterate, k + jnp.arange(limit), x), rounds, start[:2])[0]

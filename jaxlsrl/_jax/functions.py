@@ -1,0 +1,134 @@
+"""A user's function as a pytree of numbers, so that it can be an argument of compiled code."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Generic, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Jaxpr
+from jax.tree_util import PyTreeDef
+
+from jaxlsrl._jax.loops import in_shard_map
+from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.types import PyTree
+
+T = TypeVar("T")
+
+NUMBER = (
+    Array,
+    np.ndarray,
+    np.floating,
+    float,
+)  # the leaves that are traced; an integer may be a size
+
+
+@dataclasses.dataclass(frozen=True)
+class _Version:
+    """What a function computed when it was read. Equal versions share their compiled programs."""
+
+    digest: bytes
+    inputs: PyTreeDef
+    outputs: PyTreeDef
+    jaxpr: Jaxpr = dataclasses.field(compare=False)
+
+
+@pytree
+class Frozen(Generic[T]):
+    """A function, a `Partial`, or a module of Equinox or Flax; see `freeze`."""
+
+    numbers: tuple[Array | None, ...]  # the leaves that are arrays or floats
+    captured: tuple[Array, ...]  # the arrays that it closed over
+    structure: PyTreeDef = static()
+    others: tuple[object, ...] = static()  # the remaining leaves, which may be the function itself
+    version: _Version | None = static()
+
+    @property
+    def original(self) -> Callable[..., T]:
+        """The user's own object, with these numbers in it."""
+        pairs = zip(self.numbers, self.others, strict=True)
+        return jax.tree.unflatten(self.structure, [other if x is None else x for x, other in pairs])
+
+    def __call__(self, *args: PyTree) -> T:
+        leaves, inputs = jax.tree.flatten((self.numbers, args))
+        version = self.version
+        if version is not None and version.inputs == inputs and not in_shard_map():
+            given = list(zip([*self.captured, *leaves], _types(version.jaxpr), strict=True))
+            if all(_fits(*pair) for pair in given):
+                values = [x if _is_key(x) else jnp.asarray(x, like.dtype) for x, like in given]
+                return jax.tree.unflatten(version.outputs, _replay(version.jaxpr, values))
+        return self.original(*args)
+
+
+def _is_key(x: Array) -> bool:
+    return jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
+
+
+def _fits(x: Array, like: jax.ShapeDtypeStruct) -> bool:
+    given = jax.typeof(x)
+    as_float = jnp.issubdtype(like.dtype, jnp.floating) and not _is_key(x)
+    return given.shape == like.shape and (given.dtype == like.dtype or as_float)
+
+
+def _replay(jaxpr: Jaxpr, values: Sequence[Array]) -> list[Array]:
+    count = len(jaxpr.constvars)
+    return jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+
+
+def as_pytree(function: Callable[..., T]) -> Frozen[T]:
+    """`function`, not yet read: compiled code keeps whatever it computed at its first call."""
+    if isinstance(function, Frozen):
+        return function
+    leaves, structure = jax.tree.flatten(function)
+    traced = [isinstance(x, NUMBER) for x in leaves]
+    numbers = tuple(x if keep else None for x, keep in zip(leaves, traced, strict=True))
+    others = tuple(None if keep else x for x, keep in zip(leaves, traced, strict=True))
+    return Frozen(numbers, (), structure, others, None)
+
+
+def thawed(tree: T) -> T:
+    """`tree` with the user's own object in the place of each `Frozen`."""
+    return jax.tree.map(
+        lambda x: thawed(x.original) if isinstance(x, Frozen) else x,
+        tree,
+        is_leaf=lambda x: isinstance(x, Frozen),
+    )
+
+
+def freeze(function: Callable[..., T], *like: PyTree) -> Frozen[T]:
+    """`function` as it is now, for arguments shaped `like` these.
+
+    A global that is edited later does not reach the result, and gives another program the next time
+    that the function is frozen. Whatever it closes over becomes a leaf, so `grad` and `vmap` follow
+    it. Arguments of other types go to the function itself.
+    """
+    unread = as_pytree(function)
+    if unread.version is not None:
+        return unread
+
+    def call(numbers: tuple[Array | None, ...], args: tuple[PyTree, ...]) -> T:
+        return dataclasses.replace(unread, numbers=numbers).original(*args)
+
+    traced, outputs = jax.make_jaxpr(call, return_shape=True)(unread.numbers, like)
+    inputs = jax.tree.structure((unread.numbers, like))
+    version = _Version(_digest(traced.jaxpr), inputs, jax.tree.structure(outputs), traced.jaxpr)
+    # NumPy arrays are copied, since they can change in place.
+    captured = tuple(x if isinstance(x, Array) else jnp.asarray(np.array(x)) for x in traced.consts)
+    return dataclasses.replace(unread, captured=captured, version=version)
+
+
+def _digest(jaxpr: Jaxpr) -> bytes:
+    """The lowered text is the whole program, down to the constants of nested calls."""
+    if in_shard_map():  # where nothing can be lowered by itself
+        return hashlib.sha256(str(jaxpr).encode()).digest()
+    lowered = jax.jit(partial(_replay, jaxpr)).lower(_types(jaxpr))
+    return hashlib.sha256(lowered.as_text().encode()).digest()
+
+
+def _types(jaxpr: Jaxpr) -> list[jax.ShapeDtypeStruct]:
+    avals = [cast(jax.core.ShapedArray, x.aval) for x in (*jaxpr.constvars, *jaxpr.invars)]
+    return [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in avals]

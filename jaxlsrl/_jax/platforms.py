@@ -1,0 +1,134 @@
+"""Choices that follow the platform that a program is compiled for. Results never depend on them."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.types import PyTree
+
+T = TypeVar("T")
+
+NARROW = 32  # rows up to this wide are too short to vectorise, so loops should run down columns
+_WORTH_VECTORISING = 1024
+
+_get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+
+
+def by_platform(*args: PyTree, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
+    """One of two equal functions of `args`. Both are traced, and only one is compiled."""
+    return lax.platform_dependent(*args, cpu=cpu, default=accelerator)
+
+
+def over_batch(function: Callable[..., T]) -> Callable[[PyTree, Sequence[int | None]], T]:
+    """A rule for `loops.with_batching`: one member at a time on a CPU, and all at once elsewhere.
+
+    One member's arrays stay in cache, its loops stop when it is done, and its conditionals stay
+    conditionals. It also avoids batched LAPACK calls, which can deadlock JAX 0.10 on two cores.
+    """
+    in_turn = partial(loops.looped, loops.sequential(function))
+    together = partial(loops.vectorised, jax.jit(function))
+    return lambda args, axes: by_platform(
+        args, cpu=partial(in_turn, axes=axes), accelerator=partial(together, axes=axes)
+    )
+
+
+def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, batched by `over_batch`. It has no reverse derivative."""
+    return loops.with_batching(jax.jit(function), over_batch(function))
+
+
+def cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def lanes(device: jax.Device) -> int:
+    """How many small programs a device should run at once, as one cannot keep a CPU busy."""
+    return max(cores() // jax.local_device_count(), 1) if device.platform == "cpu" else 1
+
+
+def best_batch(device: jax.Device) -> int | None:
+    """The most small trials worth batching, before a CPU's cache overflows; or None."""
+    return 128 if device.platform == "cpu" else None
+
+
+def isolated(function: Callable[..., T], first: Array, *others: PyTree) -> T:
+    """`function(first, *others)`, where a CPU's compiler can fuse it with nothing around it.
+
+    A gather, a selection or a transpose fused into a loop stops it from being vectorised.
+    `optimization_barrier` is dropped before fusion, but a conditional is not.
+    """
+    if not isinstance(first.size, int) or first.size <= _WORTH_VECTORISING:
+        return function(first, *others)
+    function = jax.jit(function)  # traced once for its three uses
+
+    def zeros(*args: PyTree) -> T:
+        return loops.zeros_like(function, *args)
+
+    def fenced(first: Array, *others: PyTree) -> T:
+        corner = first[(0,) * first.ndim]
+        never = loops.any_in_batch((corner > 0) & (corner < 0))
+        return loops.cond(never, zeros, function, first, *others)
+
+    return by_platform(first, *others, cpu=fenced, accelerator=function)
+
+
+def lu_solve(matrix: Array, rhs: Array) -> Array:
+    """`matrix⁻¹ rhs`. A GPU batches the factorisation only if the matrix is square."""
+
+    def augmented(matrix: Array, rhs: Array) -> Array:  # LAPACK then pivots, where JAX would loop
+        factored = lax.linalg.lu(jnp.column_stack([matrix, rhs]))[0]
+        upper, eliminated = factored[:, : len(matrix)], factored[:, len(matrix) :]
+        return solve_triangular(upper, eliminated).reshape(rhs.shape)
+
+    def square(matrix: Array, rhs: Array) -> Array:
+        factors, _, order = lax.linalg.lu(matrix)
+        eliminated = solve_triangular(factors, rhs[order], lower=True, unit_diagonal=True)
+        return solve_triangular(factors, eliminated)
+
+    return by_platform(matrix, rhs, cpu=loops.sequential(augmented), accelerator=square)
+
+
+# On a CPU, XLA compiles a loop over scalars into one native loop, which is five to ten times as
+# fast as its sort or its `cumsum`. A GPU would launch a kernel for each row, so it sorts.
+
+
+def argsort_groups(group: Array, starts: Array) -> Array:
+    """The rows in order of their group, given where each group starts in that order."""
+
+    def counting(group: Array, starts: Array) -> Array:
+        def place(row: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (free, order), key = carry, _get(group, row)
+            slot = _get(free, key)
+            return _put(free, slot + 1, key), _put(order, row, slot)
+
+        return loops.fori_loop(len(group), place, (starts, jnp.zeros(len(group), jnp.int32)))[1]
+
+    def sorting(group: Array, starts: Array) -> Array:
+        return jnp.argsort(group).astype(jnp.int32)
+
+    return by_platform(group, starts, cpu=loops.sequential(counting), accelerator=sorting)
+
+
+def true_first(flags: Array) -> tuple[Array, Array]:
+    """Indices that begin with the rows whose flag is set, and how many those are."""
+
+    def counting(flags: Array) -> tuple[Array, Array]:
+        def place(row: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            order, count = carry
+            return _put(order, row, count), count + _get(flags, row)
+
+        return loops.fori_loop(len(flags), place, (jnp.zeros(len(flags), jnp.int32), jnp.int32(0)))
+
+    def sorting(flags: Array) -> tuple[Array, Array]:
+        return jnp.argsort(~flags).astype(jnp.int32), flags.sum(dtype=jnp.int32)
+
+    return by_platform(flags, cpu=loops.sequential(counting), accelerator=sorting)

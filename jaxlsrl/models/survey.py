@@ -1,0 +1,86 @@
+"""The first pass over a log's rows, which finds the basis that the second multiplies in."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxlsrl._jax import loops
+from jaxlsrl.data.rows import Rows
+from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.models.moments import Traits
+from jaxlsrl.numerics import tiles, whitening
+from jaxlsrl.numerics.precision import positive_or_one
+
+R = TypeVar("R")
+
+
+class Survey(NamedTuple):
+    """The fields of `Moments` that are known before its sums."""
+
+    whitener: Array
+    origin: Array
+    traits: Traits
+
+
+def survey(data: Transitions, arrays: R, read: Callable[[R], Rows], ridge: Array | None) -> Survey:
+    """`read` turns any tile of the row-aligned `arrays` into rows of features."""
+    data, arrays, read, ridge = jax.lax.stop_gradient((data, arrays, read, ridge))
+    n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
+    indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
+    sides, dense_tiles = tiles.sum_rows(Partial(_signed_rows, read), indexed, real, n)
+    sketch, ones = (jnp.vstack([whitening.sketch(x, n) for x in pair]) for pair in sides)
+    total = positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
+    one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
+    whitener = whitening.whitener(
+        sketch / jnp.sqrt(2 * total), one_hot, None if ridge is None else ridge / total
+    )
+    unit = _unit(sketch, ones) * (endless & (data.duration is None))
+    origin = reward_origin(data).astype(sketch.dtype) * unit.any()
+    return Survey(whitener, origin, Traits(one_hot, endless, unit))
+
+
+def reward_origin(data: Transitions) -> Array:
+    """The point of the rewards' range that is nearest 0, so that none is further from it."""
+    reward, real = jax.lax.stop_gradient(data.reward), data.weight > 0
+    low, high = reward.min(where=real, initial=jnp.inf), reward.max(where=real, initial=-jnp.inf)
+    return jnp.where(low <= high, jnp.clip(0, low, high), 0)
+
+
+def _unit(sketch: Array, ones: Array) -> Array:
+    """Weights that give 1 in every row, from a constant feature or a constant sum; or zeros."""
+    columns = jnp.column_stack([sketch, sketch.sum(axis=1)])
+    height = (ones * columns).sum(axis=0) / positive_or_one((ones**2).sum())
+    error = ((columns / positive_or_one(height) - ones) ** 2).sum(axis=0)
+    constant = (height != 0) & (error <= (100 * jnp.finfo(error.dtype).eps) ** 2 * (ones**2).sum())
+    first, n = constant.argmax(), sketch.shape[1]
+    return (
+        ((jnp.arange(n) == first) | (first == n)) * constant[first] / positive_or_one(height[first])
+    )
+
+
+def _signed_rows(
+    read: Callable[[R], Rows], tile: tuple[R, Array], filled: Array
+) -> tuple[list[list[Array]], Array]:
+    """A tile's φ(s) and φ(s') with random signs, the signs alone, and 1 unless all are one-hot."""
+    rows, index = read(tile[0]), tile[1]
+    weight = jnp.where(filled, rows.weight, 0)
+    signs = [
+        whitening.random_signs(weight, 2 * index),
+        whitening.random_signs(weight * rows.continuing, 2 * index + 1),
+    ]
+
+    def one_hot(*sides: Array) -> Array:
+        active = [((x != 0).astype(jnp.int32) + (x < 0)).sum(axis=1) for x in sides]
+        return (jnp.stack(active) <= 1).all()
+
+    # Most features give themselves away in the first row.
+    verdict = loops.cond(
+        one_hot(rows.obs[:1]), one_hot, lambda *_: jnp.array(False), rows.obs, rows.next_obs
+    )
+    return [[signs[0] * rows.obs, signs[1] * rows.next_obs], signs], 1 - verdict.astype(
+        weight.dtype
+    )
