@@ -35,6 +35,11 @@ class Coding:
     shape: tuple[int, ...]
     library: str = dataclasses.field(default="dict", compare=False)
 
+    @classmethod
+    def of(cls, columns: Sequence[Coder]) -> "Coding":
+        """The coding that puts these columns side by side."""
+        return cls(tuple(columns), (sum(len(coder.kinds) for coder in columns),))
+
     def __hash__(self) -> int:
         return hash((len(self.columns), self.shape))  # every compiled call asks for it
 
@@ -125,6 +130,13 @@ class Coding:
         """A float type that holds all that is kept of the coded values."""
         return np.dtype(float) if self._integer else jax.dtypes.canonicalize_dtype(float)
 
+    def type_for(self, leaves: Sequence[Column]) -> np.dtype:
+        """`exact_type`, except that columns of float32 stay so."""
+        if self.is_plain and all(leaf.kind in "biuf" for leaf in leaves):
+            common = np.result_type(*(leaf.values for leaf in leaves))
+            return common if common == np.float32 else self.exact_type
+        return self.exact_type
+
     def narrowed(self, coded: np.ndarray) -> np.ndarray:
         """Integers stay integers, of which float32 would merge the large ones."""
         if isinstance(self.columns[0], Ids):
@@ -141,7 +153,7 @@ class Coding:
             return self.encode(self.leaves([*map(Table(obs).column, self.names)]))
         if not all(name in obs for name in self.names):
             obs = {name: obs[Table(obs).resolve(name)] for name in self.names}
-        if all(self._is_one_cell(obs, coder) for coder in self.columns):
+        if self._is_one(obs):
             return self._one(obs)
         return self.encode([*self._leaves_of_batch(obs)])
 
@@ -152,15 +164,15 @@ class Coding:
             column = table.checked(frames.read_column(coder.name, source))
             yield reduce(Column.part, path, column)
 
-    @staticmethod
-    def _is_one_cell(obs: Mapping[Any, Any], coder: Coder) -> bool:
-        value, path = _descend(obs, coder.path)
-        depth = 0
-        while isinstance(value, list | tuple) and value:
-            value, depth = value[0], depth + 1
-        if not isinstance(value, str | bytes | Mapping) and hasattr(value, "__len__"):
-            depth += getattr(value, "ndim", 1)
-        return depth <= (0 if path else coder.depth)
+    def _is_one(self, obs: Mapping[Any, Any]) -> bool:
+        """Whether a dict holds cells rather than columns."""
+        fits = True
+        for coder in self.columns:
+            value, path = _descend(obs, coder.path)
+            if (depth := _depth(value)) == 0 and value is not None:
+                return True
+            fits &= depth <= (0 if path else coder.depth)
+        return fits
 
     def _one(self, obs: Mapping[Any, Any]) -> np.ndarray:
         row: list[float] = []
@@ -169,32 +181,40 @@ class Coding:
             try:
                 row += coder.code(reduce(cells.part, path, cells.tidy(cell)))
             except (ValueError, TypeError):
-                raise ValueError(f"Column {coder.name!r} holds {cell!r}, {coder.problem}") from None
+                many = _depth(cell) > coder.depth
+                problem = "but the dict's other values are single cells." if many else coder.problem
+                raise ValueError(f"Column {coder.name!r} holds {cell!r}, {problem}") from None
         return self.narrowed(np.array(row, self.exact_type)).reshape(self.shape)
 
     def by_position(self, obs: np.ndarray) -> np.ndarray:
         """Codes an array that holds the cells in the log's order. Coded rows are left alone."""
         sizes = [getattr(coder, "size", 1) for coder in self.columns]
         numeric = obs.dtype.kind in "biuf" and not isinstance(self.columns[0], Ids)
-        if numeric and (self.is_plain or obs.shape[-1:] == self.shape != (sum(sizes),)):
+        if numeric and (len(self.kinds) == sum(sizes) or obs.shape[-1:] == self.shape):
             return obs
         if sum(sizes) == 1 and (obs.shape[-1:] != (1,) or self.shape != (1,)):
             obs = obs[..., None]
         if obs.shape[-1:] != (sum(sizes),):
             return obs
-        flat = obs.reshape(-1, sum(sizes))
-        if numeric and self.shape == (sum(sizes),) and not self._has_offsets(flat):
-            return obs
-        parts = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
+        parts = np.split(obs.reshape(-1, sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
         leaves = map(frames.read_column, (coder.name for coder in self.columns), parts)
         return self.encode(list(leaves)).reshape(*obs.shape[:-1], *self.shape)
 
-    def _has_offsets(self, rows: np.ndarray) -> bool:
-        """Whether rows still have their offsets, which are far larger than any coded value."""
-        offsets = np.concatenate(
-            [getattr(x, "offsets", ()) or np.zeros(len(x.kinds)) for x in self.columns]
-        )
-        return bool((np.abs(rows - offsets) < np.abs(rows)).any())
+    def without_offsets(self, obs: Coded) -> Coded:
+        """Subtracts the offsets from numbers that still have them, and so are far too large."""
+        if not self._offsets.any():
+            return obs
+        xp: Any = np if isinstance(obs, np.ndarray) else jax.numpy
+        shifted = obs - self._offsets.reshape((1,) * (obs.ndim - len(self.shape)) + self.shape)
+        return xp.where(abs(shifted) < abs(obs), shifted, obs)
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        offsets = np.zeros(len(self.kinds))
+        for coder, place in zip(self.columns, self.slices, strict=True):
+            if type(coder) is Numbers:
+                offsets[place][: len(coder.offsets)] = coder.offsets
+        return offsets
 
     def known(self, obs: Coded) -> Coded:
         """Whether each coded observation is free of new categories and unexpected blanks."""
@@ -213,10 +233,24 @@ class Coding:
         return frames.make_frame(_nested(paths, self.decode(obs)), self.library)
 
 
+def _depth(value: Any) -> int:
+    """How many axes lists or arrays have."""
+    if isinstance(value, list | tuple):
+        item = next((x for x in value if x is not None), None)
+        return 1 + max(_depth(item), cells.is_list(item))
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__"):
+        return 0
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return _depth(value.tolist())
+    is_series = frames.library_of(value) != "dict"  # and so a column, whatever its cells hold
+    return np.iinfo(int).max if is_series else getattr(value, "ndim", 1)
+
+
 def _descend(obs: Any, path: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
     """Follows `path` through dicts as far as they go, and returns the rest of it."""
-    while path and isinstance(obs, Mapping):
-        obs, path = obs.get(path[0]), path[1:]
+    while path and (isinstance(obs, Mapping) or (type(obs) is tuple and type(path[0]) is int)):
+        record: Mapping[Any, Any] = dict(enumerate(obs)) if isinstance(obs, tuple) else obs
+        obs, path = record.get(path[0]), path[1:]
     return obs, path
 
 

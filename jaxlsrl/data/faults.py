@@ -15,8 +15,9 @@ def _faults(xp: ModuleType, fields: Mapping[str, Any], num_actions: int) -> Iter
     weight, terminal = fields["weight"], fields["terminal"]
     yield "weight", ~((weight >= 0) & (weight < np.inf)), "is negative, NaN or infinite"
     real = weight != 0
-    yield "terminal", real & (terminal != 0) & (terminal != 1), "is neither true nor false"
-    continuing = real & (terminal == 0)
+    ended = terminal.astype(bool)
+    yield "terminal", real & (terminal != ended.astype(terminal.dtype)), "is neither true nor false"
+    continuing = real & ~ended
     for name, rows in [("obs", real), ("reward", real), ("next_obs", continuing)]:
         finite = xp.isfinite(fields[name])
         if xp is not np or not finite.all():  # NumPy is slow along a short axis
@@ -32,7 +33,9 @@ def _faults(xp: ModuleType, fields: Mapping[str, Any], num_actions: int) -> Iter
     if (steps := fields["duration"]) is not None:
         yield "duration", real & ~((steps >= 0) & (steps < np.inf)), "is negative, NaN or infinite"
     if fields["legal"] is not None:
-        taken = fields["action"][:, None] == xp.arange(num_actions)
+        taken = (
+            fields["action"][:, None] == xp.arange(num_actions, dtype=fields["action"].dtype)[None]
+        )
         yield "action", real & ~(taken & fields["legal"]).any(axis=1), "is not legal in its state"
         yield "next_legal", continuing & ~fields["next_legal"].any(axis=1), "allows no action"
 

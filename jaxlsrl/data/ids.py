@@ -28,8 +28,9 @@ def encode(ids: object) -> np.ndarray:
     Returns:
         uint32 words of shape (..., 2): integers exactly, and strings by a 64-bit hash.
 
-    >>> encode([7, 2**32]).tolist()
-    [[0, 7], [1, 0]]
+    Example:
+        >>> lsrl.encode_ids([7, 2**32]).tolist()
+        [[0, 7], [1, 0]]
     """
     ids = as_array(ids)
     if ids.dtype.kind in "iu":

@@ -154,7 +154,7 @@ def _measured(coder: Numbers, values: np.ndarray, shift: bool | None) -> Numbers
     values = values.reshape(len(values), -1)
     low, high = (f.reduce(values).astype(float) for f in (np.fmin, np.fmax))
     near, span = np.where(low * high > 0, np.minimum(abs(low), abs(high)), 0), high - low
-    far = (near > span) & ((near >= 2**24) | ((near > 2**13 * span) & (span > 0)))
+    far = (near > 4 * span) & ((near >= 2**24) | ((near > 2**13 * span) & (span > 0)))
     if shift is None and far.any():
         far &= ((values.astype(np.float32) != values) & (values == values)).any(axis=0)
     middle = np.nan_to_num((low + high) / 2)

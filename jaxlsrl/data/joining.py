@@ -180,11 +180,10 @@ def _common_space(logs: Sequence[Transitions], first: Space) -> Space:
         inference.coder_for(group[0].path, part, _reading(group))
         for group, part in zip(coders.values(), parts, strict=True)
     ]
-    columns = inference.within_budget(inferred, parts)
-    width = sum(len(coder.kinds) for coder in columns)
-    shape = first.obs_shape if width == len(first.coding.kinds) else (width,)
-    coding = Coding(columns, shape, first.coding.library)
-    return Space(shape, encoded=isinstance(columns[0], Ids), coding=coding)
+    wide = Coding.of(inference.within_budget(inferred, parts))
+    shape = first.obs_shape if len(wide.kinds) == len(first.coding.kinds) else wide.shape
+    coding = Coding(wide.columns, shape, first.coding.library)
+    return Space(shape, encoded="id" in coding.kinds, coding=coding)
 
 
 def _reading(coders: Sequence[Coder]) -> inference.Reading | None:

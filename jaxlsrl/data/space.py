@@ -45,6 +45,8 @@ class Space:
             rows = ids.as_array(obs)
             if coding is not None and not ids.is_encoded(rows, rows.shape[-1:]):
                 rows = coding.by_position(rows)
+            if coding is not None and not self.encoded and rows.dtype.kind in "iu":
+                rows = rows.astype(float) if ids.needs_encoding(rows) else rows
             if not self.encoded and ids.needs_encoding(rows):
                 raise ValueError("obs holds strings or integers beyond 32 bits; the log did not.")
         if self.encoded and not ids.is_encoded(rows, np.shape(rows)[-1:]):
@@ -59,7 +61,7 @@ class Space:
             raise ValueError(
                 f"obs has shape {rows.shape}, but one observation has {self.obs_shape}.{hint}"
             )
-        return rows
+        return rows if coding is None else coding.without_offsets(rows)
 
     def batch_shape(self, obs: Array | np.ndarray) -> tuple[int, ...]:
         return tuple(obs.shape[: obs.ndim - len(self.obs_shape)])
@@ -112,6 +114,8 @@ def _named(obs: Any, coding: Coding) -> Frame | None:
         table = frames.Table({name: None for record in obs for name in record})
         keys = map(table.resolve, coding.names)
         return {key: [record.get(key) for record in obs] for key in keys}
+    if type(obs) is tuple and coding.names == tuple(range(len(obs))):  # a Gymnasium `Tuple`
+        return dict(enumerate(obs))
     if hasattr(obs, "_asdict"):  # a row from `itertuples`
         return obs._asdict()
     if frames.library_of(obs) == "pandas" and hasattr(obs, "keys"):  # a row from `iloc`

@@ -1,11 +1,12 @@
 """Episodes as the unit of holding out and of resampling, since their rows are not independent."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsrl._jax.transforms import jit
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.rows import clean, continues_previous
 from jaxlsrl.data.transitions import Transitions
@@ -17,12 +18,18 @@ def episode_numbers(data: Transitions) -> Array:
 
     Without an `episode` field, one ends at a terminal or where the next row starts elsewhere.
     """
-    real = data.weight > 0
+    xp: Any = np if is_concrete(data) else jnp  # JAX would compile for each number of rows
+    real = xp.asarray(data.weight) > 0
     if data.episode is None:
-        first = ~continues_previous(data) if data.start is None else data.start.at[0].set(True)
-        return jnp.maximum(jnp.cumsum(first & real) - 1, 0)
-    ids = jnp.where(real, data.episode, data.episode[real.argmax()])
-    return jnp.unique(ids, return_inverse=True, size=len(data))[1].ravel()
+        first = ~xp.asarray(continues_previous(data)) if data.start is None else data.start
+        numbers = xp.maximum(
+            xp.cumsum((xp.asarray(first) | (xp.arange(len(real)) == 0)) & real) - 1, 0
+        )
+    else:
+        ids = xp.asarray(data.episode)
+        size = {} if xp is np else {"size": len(data)}
+        numbers = xp.unique(xp.where(real, ids, ids[real.argmax()]), return_inverse=True, **size)[1]
+    return jax.device_put(numbers.ravel())
 
 
 def start_rows(data: Transitions) -> Array:
@@ -72,24 +79,22 @@ def split(key: Array, data: Transitions, held_out: float = 0.2) -> tuple[Transit
     """
     if is_concrete(held_out) and not 0 < held_out < 1:
         raise ValueError(f"held_out must be strictly between 0 and 1, but is {held_out}.")
-    episode, test = _draw_episodes(key, data, held_out)
-    data = data if data.episode is not None else data.unchecked(episode=episode)
-    if not is_concrete(test):
+    xp: Any = np if is_concrete(key, data, held_out) else jnp
+    episode = xp.asarray(episode_numbers(data))
+    count, size = episode.max() + 1, 1 << len(data).bit_length()  # few sizes, so few programs
+    draws = xp.asarray(jax.random.bits(key, (size,), jnp.uint32)) >> 1
+    rank = xp.argsort(
+        xp.argsort(xp.where(xp.arange(size) < count, draws, np.uint32(2**31)), stable=True)
+    )
+    test = rank[episode] < xp.maximum(
+        xp.minimum(xp.round(held_out * count.astype(float)), count - 1), 1
+    )
+    data = data if data.episode is not None else data.unchecked(episode=jax.device_put(episode))
+    if xp is jnp:
         return weighted(data, ~test), weighted(data, test)
-    real, chosen = np.asarray(data.weight) > 0, np.asarray(test)
-    if chosen[real].all():
+    if test[real := np.asarray(data.weight) > 0].all():
         raise ValueError("This log is one episode. Split it in time: data[:n] and data[n:].")
-    return data[real & ~chosen], data[real & chosen]
-
-
-@jit
-def _draw_episodes(key: Array, data: Transitions, share: float) -> tuple[Array, Array]:
-    """Each row's episode, and whether it is among a random `share` of them."""
-    episode = episode_numbers(data)
-    count, number = episode.max() + 1, jnp.arange(len(data))
-    draws = jax.random.bits(key, number.shape, jnp.uint32) >> 1
-    rank = jnp.argsort(jnp.argsort(jnp.where(number < count, draws, jnp.uint32(2**31))))
-    return episode, rank[episode] < jnp.maximum(jnp.minimum(jnp.round(share * count), count - 1), 1)
+    return data[real & ~test], data[real & test]
 
 
 def weighted(data: Transitions, factor: Array) -> Transitions:

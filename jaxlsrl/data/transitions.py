@@ -16,6 +16,7 @@ from jaxlsrl.checks import is_concrete, require_count
 from jaxlsrl.data import faults, ids
 from jaxlsrl.data.coders import Ids
 from jaxlsrl.data.coding import Coding
+from jaxlsrl.data.frames import read_column
 from jaxlsrl.data.report import Report
 from jaxlsrl.data.space import Space
 
@@ -35,6 +36,7 @@ class Transitions:
     Attributes:
         obs, next_obs: (T, ...) numbers, or (T,) state ids: integers of any size, or strings.
         action: (T,) indices below `num_actions`.
+        num_actions: how many actions there are.
         reward: (T,).
         terminal: (T,) true endings, never time limits. Their `next_obs` is ignored.
         weight: (T,) how many times each row counts. 0 is padding, whose contents never matter.
@@ -48,8 +50,9 @@ class Transitions:
         coding: how a table's named columns became `obs`.
         report: what a reader such as `from_table` kept and dropped; None after a JAX transform.
 
-    >>> Transitions([0.0, 1.0], [0, 1], [0.0, 1.0], [1.0, 2.0], [False, True], num_actions=2)
-    Transitions(2 rows, 1 terminal, obs_shape=(), num_actions=2)
+    Example:
+        >>> lsrl.Transitions([0.0, 1.0], [0, 1], [0, 1], [1.0, 2.0], [False, True], num_actions=2)
+        Transitions(2 rows, 1 terminal, obs_shape=(), num_actions=2)
     """
 
     obs: Array
@@ -72,21 +75,21 @@ class Transitions:
 
     def __init__(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminal: Any = None,
+        obs: Numbers | Sequence[str],
+        action: Numbers,
+        reward: Numbers,
+        next_obs: Numbers | Sequence[str],
+        terminal: Numbers | None = None,
         *,
         num_actions: int,
-        weight: Any = None,
-        episode: Any = None,
-        start: Any = None,
-        next_action: Any = None,
-        propensity: Any = None,
-        duration: Any = None,
-        legal: Any = None,
-        next_legal: Any = None,
+        weight: Numbers | None = None,
+        episode: Numbers | Sequence[str] | None = None,
+        start: Numbers | None = None,
+        next_action: Numbers | None = None,
+        propensity: Numbers | None = None,
+        duration: Numbers | None = None,
+        legal: Numbers | None = None,
+        next_legal: Numbers | None = None,
         labels: Sequence[Hashable] | None = None,
         coding: Coding | None = None,
         report: Report | None = None,
@@ -108,7 +111,7 @@ class Transitions:
         """A checked copy with some fields changed, such as `weight`."""
         return dataclasses.replace(self, **changes)
 
-    def unchecked(self, **changes: Any) -> "Transitions":
+    def unchecked(self, **changes: object) -> "Transitions":
         """`replace` without its checks and conversions, for arrays that are in the right form."""
         copied = copy.copy(self)
         vars(copied).update(changes)
@@ -133,7 +136,7 @@ class Transitions:
         if not is_concrete(self, rows):
             index = rows if isinstance(rows, slice) else jnp.atleast_1d(jnp.asarray(rows))
             return jax.tree.map(lambda x: x[index], self)
-        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else np.atleast_1d(rows)
+        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else np.array(rows, ndmin=1)
         if wanted.ndim > 1 or (wanted.size and wanted.dtype.kind not in "biu"):
             raise IndexError(f"Rows are chosen by a slice, row numbers or a mask, not {rows!r}.")
         if not wanted.size or not len(chosen := np.arange(len(self))[wanted]):
@@ -163,7 +166,9 @@ class Transitions:
         return children, (self.num_actions, self.labels, self.coding)
 
     @classmethod
-    def tree_unflatten(cls, structure: Any, children: Any) -> "Transitions":
+    def tree_unflatten(
+        cls, structure: tuple[object, ...], children: Sequence[object]
+    ) -> "Transitions":
         self = object.__new__(cls)  # JAX passes batches and placeholders, which cannot be checked
         vars(self).update(zip(ROW_FIELDS, children, strict=True))
         vars(self).update(zip(("num_actions", "labels", "coding"), structure, strict=True))
@@ -213,7 +218,7 @@ def _text_ids(obs: object, next_obs: object) -> Coding | None:
     return Coding((coder,), (2,))
 
 
-def _is_traced(x: Any) -> bool:
+def _is_traced(x: object) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
@@ -234,7 +239,9 @@ def _shaped(xp: ModuleType, fields: dict[str, Any], num_actions: int) -> dict[st
             raise ValueError(f"{name} has shape {value.shape}, but obs calls for {shapes[0]}.")
         if name not in ("episode", "next_obs") and value.dtype.kind not in "biufV":
             raise ValueError(f"{name} must hold numbers; lsrl.from_table reads labels and text.")
-        fields[name] = value.reshape(shapes[0]) != 0 if name in _MASKS else value.reshape(shapes[0])
+        fields[name] = (
+            value.reshape(shapes[0]).astype(bool) if name in _MASKS else value.reshape(shapes[0])
+        )
     fields["reward"] = ids.to_float(fields["reward"])
     if fields["terminal"] is None:
         fields["terminal"] = xp.zeros(rows, bool)
@@ -257,4 +264,4 @@ def _observations(obs: Any, next_obs: Any) -> tuple[Any, Any]:
 def _episode_numbers(episode: np.ndarray) -> np.ndarray:
     if episode.dtype.kind in "iu" and not ids.needs_encoding(episode):
         return episode
-    return np.unique(episode, return_inverse=True)[1]
+    return read_column("episode", episode).ranks()

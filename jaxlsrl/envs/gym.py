@@ -2,26 +2,42 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.transforms import jit
+from jaxlsrl._jax.types import Scalar
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.envs.simulate import Evaluation, Step, env_indices
-from jaxlsrl.io.datasets import discrete_actions, flatten_parts
+from jaxlsrl.envs.simulate import Evaluation, env_indices
+from jaxlsrl.io import parts
+from jaxlsrl.io.datasets import discrete_actions
+from jaxlsrl.policy import Policy
+
+Env: TypeAlias = Any  # Gymnasium is an extra, so its types cannot be named
 
 
 class _Seen(NamedTuple):
-    obs: np.ndarray  # one row a sub-environment
+    obs: parts.Parts  # a row for each sub-environment
     legal: np.ndarray | None
+
+
+class _Step(NamedTuple):
+    seen: _Seen
+    action: np.ndarray
+    reward: np.ndarray
+    reached: _Seen
+    terminal: np.ndarray
+    real: np.ndarray  # a transition, rather than a reset
+    over: np.ndarray  # terminal or truncated
 
 
 class _Batch:
     """Any Gymnasium environment as a batch that reports every step as it truly happened."""
 
-    def __init__(self, env: Any, masks: bool) -> None:
+    def __init__(self, env: Env, masks: bool) -> None:
         if not hasattr(env, "action_space"):
             raise TypeError(
                 f"{type(env).__name__} is no environment of lsrl.envs, Gymnasium or gymnax."
@@ -52,7 +68,8 @@ class _Batch:
         elif self.mode == "SAME_STEP" and over.any():
             reached = self._see(obs, info)
             for i in np.flatnonzero(over):
-                reached.obs[i] = _one_row(info["final_obs"][i])
+                for path, row in parts.parts_of(info["final_obs"][i], batch=False).items():
+                    reached.obs[path][i] = row[0]
                 if reached.legal is not None:
                     reached.legal[i] = info["final_info"]["action_mask"][i]
         elif over.any():
@@ -63,26 +80,20 @@ class _Batch:
                 upcoming.legal[~over] = reached.legal[~over]
         return reached, upcoming, reward, terminal, over
 
-    def _see(self, obs: Any, info: Any) -> _Seen:
-        rows = flatten_parts(obs).copy() if self.vector else _one_row(obs)[None]
+    def _see(self, obs: object, info: dict[str, Any]) -> _Seen:
+        rows = parts.parts_of(obs, batch=self.vector)
         if self.masks and "action_mask" not in info:
             raise ValueError("Legal actions need an 'action_mask' in the environment's info.")
         return _Seen(rows, np.array(info["action_mask"], bool, ndmin=2) if self.masks else None)
 
 
-def _one_row(obs: Any) -> np.ndarray:
-    if isinstance(obs, tuple | dict):
-        return flatten_parts(jax.tree.map(lambda x: np.array(x)[None], obs))[0]
-    return np.array(obs)
-
-
-@jax.jit
-def _sample(policy: Any, key: Array, time: int, obs: Array, masks: dict[str, Any]) -> Array:
+@jit
+def _sample(policy: Policy, key: Array, time: int, obs: Array, masks: dict[str, Any]) -> Array:
     return policy.sample(jax.random.fold_in(key, time), obs, **masks)
 
 
-def _steps(key: Array, batch: _Batch, policy: Any) -> Iterator[tuple[Step, np.ndarray, np.ndarray]]:
-    """Endless steps from a seeded reset, with which of them are real and which end an episode."""
+def _steps(key: Array, batch: _Batch, policy: Policy | None) -> Iterator[_Step]:
+    """Endless steps from a seeded reset."""
     seed_key, action_key = jax.random.split(key)
     generator = np.random.default_rng(np.asarray(jax.random.bits(seed_key, (4,), np.uint32)))
     seen, indices = batch.reset(int(generator.integers(2**31))), env_indices(policy, batch.actions)
@@ -93,7 +104,9 @@ def _steps(key: Array, batch: _Batch, policy: Any) -> Iterator[tuple[Step, np.nd
             scores = generator.random((batch.size, len(batch.actions)))
             action = (scores if legal is None else scores + legal).argmax(axis=1)
         else:
-            obs = policy.space.observations(seen.obs) if hasattr(policy, "space") else seen.obs
+            space = getattr(policy, "space", None)
+            obs: Any = parts.for_coding(seen.obs, space and space.coding)
+            obs = obs if space is None else space.observations(obs)
             masks = {} if legal is None else {"legal": legal[:, indices]}
             chosen = np.asarray(_sample(policy, action_key, time, obs, masks)).reshape(batch.size)
             if (chosen < 0).any():
@@ -101,25 +114,39 @@ def _steps(key: Array, batch: _Batch, policy: Any) -> Iterator[tuple[Step, np.nd
             action = indices[chosen]
         real = ~batch.resetting
         reached, upcoming, reward, terminal, over = batch.step(action)
-        step: Any = (seen.obs, action, reward, reached.obs, terminal, seen.legal, reached.legal)
-        yield Step(*step), real, over
+        yield _Step(seen, action, reward, reached, terminal, real, over)
         seen = upcoming
 
 
-def _batch(env: Any, policy: Any, start: Any, masks: bool = False) -> _Batch:
+def _batch(env: Env, policy: Policy | None, start: object, masks: bool = False) -> _Batch:
     if start is not None:
         raise ValueError("A Gymnasium environment chooses its own start; wrap its reset instead.")
     return _Batch(env, masks or getattr(getattr(policy, "space", None), "masked", False))
 
 
-def time_limit(env: Any) -> int | None:
-    inner = getattr(env, "unwrapped", env)
-    specs = [getattr(x, "spec", None) for x in (env, *getattr(inner, "envs", ()))]
-    return next((spec.max_episode_steps for spec in specs if spec and spec.max_episode_steps), None)
+def time_limit(env: Env) -> int | None:
+    """The most steps that an episode can last, if the environment says."""
+    inner: Env = getattr(env, "unwrapped", env)
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    if hasattr(inner, "single_action_space"):
+        # `make_vec` leaves the registry's limit in the spec, whichever one it was asked for.
+        own = inner.get_attr("spec") if hasattr(inner, "get_attr") else ()
+        if specs := [x for x in own if x is not None]:
+            limits = [x.max_episode_steps for x in specs]
+        elif hasattr(inner, "max_episode_steps"):
+            limits = [inner.max_episode_steps]
+    return None if None in limits else max(filter(None, limits), default=None)
 
 
 def record(
-    key: Array, env: Any, policy: Any, start: Any, episodes: Any, *, steps: int, masks: bool = False
+    key: Array,
+    env: Env,
+    policy: Policy | None,
+    start: object,
+    episodes: Scalar | None,
+    *,
+    steps: int,
+    masks: bool = False,
 ) -> tuple[Transitions, int]:
     """`steps` rows, episode by episode, and how many episodes ended in them.
 
@@ -127,44 +154,57 @@ def record(
     """
     batch, limit = _batch(env, policy, start, masks), np.inf if episodes is None else int(episodes)
     current, started, ended = np.arange(batch.size), batch.size, 0
-    parts, rows = [], 0
-    for step, real, over in _steps(key, batch, policy):
-        kept = np.flatnonzero(real & (current < limit))[: steps - rows]
-        parts.append([None if x is None else x[kept] for x in (*step, current)])
-        rows, ended = rows + len(kept), ended + int(over[kept].sum())
-        current[over], started = started + np.arange(over.sum()), started + over.sum()
+    run, numbers, rows = [], [], 0
+    for step in _steps(key, batch, policy):
+        kept = np.flatnonzero(step.real & (current < limit))[: steps - rows]
+        run.append(step)
+        numbers.append(np.full(batch.size, -1))
+        numbers[-1][kept] = current[kept]
+        rows, ended = rows + len(kept), ended + int(step.over[kept].sum())
+        count = step.over.sum()
+        current[step.over], started = started + np.arange(count), started + count
         if rows == steps or ended == limit:
             break
-    *values, episode = (
-        None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True)
-    )
-    assert episode is not None
-    order = np.pad(np.argsort(episode, kind="stable"), (0, steps - rows), mode="edge")
-    fields: dict[str, Any] = {
-        name: None if x is None else x[order] for name, x in zip(Step._fields, values, strict=True)
-    }
-    fields |= {"episode": episode[order], "start": np.diff(episode[order], prepend=-1) != 0}
-    labels = tuple(batch.actions) if batch.actions.start else None
-    weight = np.arange(steps) < rows
+    episode = np.concatenate(numbers)
+    order = np.pad(np.argsort(episode, kind="stable")[-rows:], (0, steps - rows), mode="edge")
+    whole = jax.tree.map(lambda *x: np.concatenate(x)[order], *run)
+    obs, next_obs, coding = parts.coded(whole.seen.obs, whole.reached.obs)
     return Transitions(
-        **fields, num_actions=len(batch.actions), weight=weight, labels=labels
+        obs,
+        whole.action,
+        whole.reward,
+        next_obs,
+        whole.terminal,
+        num_actions=len(batch.actions),
+        weight=np.arange(steps) < rows,
+        episode=episode[order],
+        start=np.diff(episode[order], prepend=-1) != 0,
+        legal=whole.seen.legal,
+        next_legal=whole.reached.legal,
+        labels=tuple(batch.actions) if batch.actions.start else None,
+        coding=coding,
     ), ended
 
 
 def score(
-    key: Array, env: Any, policy: Any, start: Any, discount: float, *, episodes: int, horizon: int
+    key: Array,
+    env: Env,
+    policy: Policy | None,
+    start: object,
+    discount: Scalar,
+    *,
+    episodes: int,
+    horizon: int,
 ) -> Evaluation:
     """Runs episodes in waves, one a sub-environment, so that short ones are not over-counted."""
     batch, returns, lengths = _batch(env, policy, start), [], []
     for wave_key in jax.random.split(key, -(-episodes // batch.size)):
         total, length = np.zeros(batch.size), np.zeros(batch.size, np.int32)
         running = np.ones(batch.size, bool)
-        for time, (step, _, over) in zip(
-            range(horizon), _steps(wave_key, batch, policy), strict=False
-        ):
-            total += np.where(running, float(discount) ** time * np.asarray(step.reward), 0)
+        for time, step in zip(range(horizon), _steps(wave_key, batch, policy), strict=False):
+            total += np.where(running, float(discount) ** time * step.reward, 0)
             length += running
-            running &= ~over
+            running &= ~step.over
             if not running.any():
                 break
         returns.append(total)

@@ -60,9 +60,10 @@ def env_indices(policy: Policy | None, actions: range) -> np.ndarray:
     Labels that are the environment's own actions count as those; a log may have lacked some.
     """
     labels = getattr(getattr(policy, "space", None), "labels", None)
-    if labels is not None and all(label in actions for label in labels):
-        return np.array([actions.index(label) for label in labels], np.int32)
     count = getattr(policy, "num_actions", len(actions))
+    named = range(count) if labels is None else labels  # a log of 0, 1, … keeps no labels
+    if all(label in actions for label in named):
+        return np.array([actions.index(label) for label in named], np.int32)
     if count > len(actions) or (labels is not None and count < len(actions)):
         raise ValueError(
             f"The policy's actions {labels or count} do not match the environment's {actions}."

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from jaxlsrl.data import column, inference
-from jaxlsrl.data.coders import Categories, Coder, Flags, Ids, Numbers
+from jaxlsrl.data.coders import Categories, Coder, Flags, Numbers
 from jaxlsrl.data.coding import Coding
 from jaxlsrl.data.column import Column
 from jaxlsrl.data.frames import Table, plain
@@ -72,7 +72,7 @@ def coded(
 
     def encode(side: Observed) -> tuple[np.ndarray, np.ndarray]:
         leaves = coding.leaves(_in_order(coding, here, side.columns))
-        values = coding.encode(leaves, dtype=_dtype(coding, leaves), strict=False)
+        values = coding.encode(leaves, coding.type_for(leaves), strict=False)
         bad = np.isnan(values).reshape(len(values), -1).any(axis=1)
         values[bad] = 0
         return coding.narrowed(values), bad | side.missing
@@ -83,14 +83,6 @@ def coded(
     next_obs = values[next_rows]
     next_obs[final & bad[next_rows]] = obs[final & bad[next_rows]]
     return obs, next_obs, dataclasses.replace(coding, library=table.library)
-
-
-def _dtype(coding: Coding, leaves: Sequence[Column]) -> np.dtype:
-    """A float type that holds the coded values. Columns of float32 stay so."""
-    types = [leaf.values.dtype if leaf.levels is None else float for leaf in leaves]
-    if coding.is_plain and all(leaf.kind in "biufO" for leaf in leaves):
-        return np.dtype("f4") if np.result_type(*types) == np.float32 else coding.exact_type
-    return coding.exact_type
 
 
 def _in_order(coding: Coding, here: Observed, columns: Sequence[Column]) -> list[Column]:
@@ -148,15 +140,16 @@ def _infer(
     if not coders:
         raise ValueError(f"The dicts in {here.names} are all empty.")
     fitted, first = inference.within_budget(coders, seen), coders[0]
-    width = sum(len(coder.kinds) for coder in fitted)
     keeps_shape = not here.listed and len(coders) == 1 and isinstance(first, Numbers | Flags)
     if keeps_shape and "blank" in first.kinds and len(first.path) == 1:
         read = column.numbers(here.columns[0].take(sides[0][1]))
         row = int(np.isnan(read.array()).reshape(len(read), -1).any(axis=1).argmax())
         read.refuse(row, f"which has a NaN. To allow blanks, pass obs={here.names}.")
-    if isinstance(first, Ids) or not keeps_shape or "blank" in first.kinds:
-        return Coding(fitted, (width,))
-    return Coding(fitted, getattr(first, "shape", ()))
+    return (
+        Coding(fitted, getattr(first, "shape", ()))
+        if keeps_shape and "blank" not in first.kinds
+        else Coding.of(fitted)
+    )
 
 
 def _require_filled(parts: Sequence[Column]) -> None:
