@@ -111,14 +111,20 @@ def iterations(
         >>> axes = lsrl.plot.iterations(solution, env.states, [1, 2])
     """
     history, names = _history(solution), _names(solution.policy, names)
-    which = range(1, min(int(solution.iterations), 6) + 1) if which is None else which
+    which = (
+        range(1, min(int(solution.iterations), len(history.weights), 6) + 1)
+        if which is None
+        else which
+    )
     if not all(1 <= k <= len(history.weights) for k in which):
         raise ValueError(f"Iterations count from 1 to {len(history.weights)}, not {which}.")
     if axes is None:
         size = (3.2 * len(which), 3)
         axes = plt.subplots(1, len(which), figsize=size, layout="constrained", squeeze=False)[1][0]
     for ax, k in zip(axes, which, strict=True):
-        policy = dataclasses.replace(solution.policy, weights=history.weights[k - 1])
+        policy = dataclasses.replace(
+            solution.policy, weights=history.weights[k - 1], preferences=None
+        )
         action_values(policy, states, x=x, names=names, ax=ax, linestyle=linestyle)
         ax.set_title(f"iteration {k}")
     axes[0].legend(fontsize="small")
@@ -259,7 +265,8 @@ def convergence(solution: Solution, *, ax: Axes | None = None) -> Axes:
         >>> solution = lsrl.lspi(env.expected_rows(), features, discount=0.9)
         >>> ax = lsrl.plot.convergence(solution)
     """
-    ax, history, count = _axes(ax), _history(solution), int(solution.iterations)
+    ax, history = _axes(ax), _history(solution)
+    count = min(int(solution.iterations), len(history.residual))
     steps, twin = np.arange(1, count + 1), ax.twinx()
     twin.bar(steps, history.changed[:count], color="C1", alpha=0.3)
     twin.set_ylabel("changed actions", color="C1")

@@ -1,11 +1,15 @@
 """What an environment is: `reset` and `step`, as pure functions."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar, cast
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl._jax.pytree import as_pytree, pytree, static
+from jaxlsrl._jax.functions import as_pytree, freeze
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.checks import require_count
 
 State = TypeVar("State")  # any pytree of arrays
@@ -70,7 +74,7 @@ class Custom(Environment[State]):
     horizon: int | None = static(default=None)
 
     def reset(self, key: Array) -> State:
-        return self.reset_function(key)
+        return jax.tree.map(jnp.asarray, self.reset_function(key))  # a constant may be no array
 
     def step(self, key: Array, state: State, action: Array) -> Outcome[State]:
         return self.step_function(key, state, action)
@@ -80,6 +84,19 @@ class Custom(Environment[State]):
 
     def legal(self, state: State) -> Array | None:
         return None if self.legal_function is None else self.legal_function(state)
+
+    def frozen(self, key: Array) -> "Custom[State]":
+        """With the user's functions as they are now, and what they close over as its leaves."""
+        reset = freeze(self.reset_function, key)
+        state, action = jax.eval_shape(lambda: reset(key)), jax.ShapeDtypeStruct((), jnp.int32)
+        observe, legal = self.observe_function, self.legal_function
+        return dataclasses.replace(
+            self,
+            reset_function=reset,
+            step_function=freeze(self.step_function, key, state, action),
+            observe_function=None if observe is None else freeze(observe, state),
+            legal_function=None if legal is None else freeze(legal, state),
+        )
 
 
 def environment(
@@ -92,6 +109,9 @@ def environment(
     legal: Callable[[State], Array] | None = None,
 ) -> Environment[State]:
     """An environment from JAX functions of one state, which may be any pytree of arrays.
+
+    The functions are read afresh at each call that runs them, and `grad` and `vmap` follow the
+    numbers that they close over.
 
     Args:
         reset: maps a key to a first state.
@@ -113,5 +133,11 @@ def environment(
         [3.0, 2.0, 1.0, 3.0, 2.0]
     """
     require_count(num_actions=num_actions, horizon=horizon)
-    functions = map(as_pytree, (reset, step, observe, legal))
-    return Custom(*functions, num_actions=num_actions, horizon=horizon)  # type: ignore[misc]
+    return Custom(
+        as_pytree(reset),
+        as_pytree(step),
+        None if observe is None else as_pytree(observe),
+        None if legal is None else as_pytree(legal),
+        num_actions,
+        horizon,
+    )

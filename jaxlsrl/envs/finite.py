@@ -5,8 +5,10 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.checks import is_concrete
@@ -14,7 +16,7 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment, Outcome
 from jaxlsrl.envs.simulate import env_indices
 from jaxlsrl.numerics.linear import solve
-from jaxlsrl.numerics.precision import as_floating, full_precision
+from jaxlsrl.numerics.precision import as_floating
 from jaxlsrl.policy import Policy
 from jaxlsrl.rules import greedy
 
@@ -58,11 +60,11 @@ class FiniteMDP(Environment[Array]):
         after = _draw(key, self.transition[state, action])
         return after, self.reward[state, action, after], self.terminal[after]
 
-    @full_precision
+    @standard_numerics
     def q_values(self, policy: Policy | Numbers | None, *, discount: Scalar) -> Array:
         """The exact (S, A) values of a policy, of (S, A) probabilities, or of None, at random."""
         chances = self._probabilities(policy)
-        onward = jnp.where(self.terminal[None, None], 0, discount * self.transition)
+        onward = jnp.where(self.terminal, 0, discount * self.transition)
         reward = (self.transition * self.reward).sum(axis=-1)
         matrix = jnp.eye(self.num_states) - jnp.einsum("sa,sat->st", chances, onward)
         return reward + onward @ solve(matrix, (chances * reward).sum(axis=1).astype(matrix.dtype))
@@ -72,6 +74,7 @@ class FiniteMDP(Environment[Array]):
         chances = self._probabilities(policy)
         return (self.initial[:, None] * chances * self.q_values(chances, discount=discount)).sum()
 
+    @standard_numerics
     def optimal_q(self, *, discount: Scalar) -> Array:
         """The exact optimal (S, A) action values, by policy iteration from the uniform policy."""
 
@@ -85,7 +88,7 @@ class FiniteMDP(Environment[Array]):
             return (carry[0] != carry[1]).any() & (carry[2] < self.num_states + 25)
 
         first = greedy(self.q_values(None, discount=discount))
-        return evaluate(lax.while_loop(changing, improve, (first, first - 1, jnp.array(0)))[0])
+        return evaluate(loops.while_loop(changing, improve, (first, first - 1, jnp.array(0)))[0])
 
     def expected_rows(self, samples: float = 1.0) -> Transitions:
         """A log without sampling error: each outcome once, weighted by its share of `samples`."""

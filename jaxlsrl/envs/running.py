@@ -5,12 +5,12 @@ from typing import Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl._jax.pytree import as_pytree
+from jaxlsrl._jax.functions import freeze
 from jaxlsrl._jax.types import Scalar
 from jaxlsrl.checks import as_float, in_range, is_concrete, require_count, require_in_range
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs import gym, simulate
-from jaxlsrl.envs.base import Environment
+from jaxlsrl.envs.base import Custom, Environment
 from jaxlsrl.envs.gymnax import from_gymnax
 from jaxlsrl.envs.simulate import Evaluation, Start
 from jaxlsrl.policy import Policy
@@ -54,12 +54,13 @@ def collect(
         (100,)
     """
     require_count(steps=steps)
-    env = _prepared(env, policy)
+    env = _prepared(key, env, policy)
     if episodes is not None and is_concrete(episodes) and not episodes >= 1:
         raise ValueError(f"episodes must be at least 1, but is {episodes}.")
+    ended: Array | int
     if isinstance(env, Environment):
         data, ended = simulate.record(
-            key, env, policy, _as_start(start), episodes, steps=steps, horizon=env.horizon
+            key, env, policy, _as_start(key, start), episodes, steps=steps, horizon=env.horizon
         )
     else:
         data, ended = gym.record(key, env, policy, start, episodes, steps=steps, masks=action_mask)
@@ -98,12 +99,14 @@ def rollout(
         >>> int(lsrl.rollout(jax.random.key(0), env, horizon=5, start=2).obs[0])
         2
     """
-    env = _prepared(env, policy)
+    env = _prepared(key, env, policy)
     if not isinstance(env, Environment):
         steps = _horizon(horizon, gym.time_limit(env))
         return gym.record(key, env, policy, start, 1, steps=steps)[0]
     steps = _horizon(horizon, env.horizon)
-    return simulate.record(key, env, policy, _as_start(start), 1, steps=steps, horizon=steps)[0]
+    return simulate.record(key, env, policy, _as_start(key, start), 1, steps=steps, horizon=steps)[
+        0
+    ]
 
 
 def evaluate(
@@ -138,7 +141,7 @@ def evaluate(
     """
     require_count(episodes=episodes)
     require_in_range(discount=discount)
-    env = _prepared(env, policy)
+    env = _prepared(key, env, policy)
     if not isinstance(env, Environment):
         horizon = _horizon(horizon, gym.time_limit(env))
         return gym.score(
@@ -148,13 +151,19 @@ def evaluate(
         discount = jnp.where(in_range(discount=discount), discount, jnp.nan)
     horizon = _horizon(horizon, env.horizon)
     return simulate.score(
-        key, env, policy, _as_start(start), as_float(discount), episodes=episodes, horizon=horizon
+        key,
+        env,
+        policy,
+        _as_start(key, start),
+        as_float(discount),
+        episodes=episodes,
+        horizon=horizon,
     )
 
 
-def traceable(env: Environment | OutsideEnvironment) -> Environment:
+def traceable(key: Array, env: Environment | OutsideEnvironment) -> Environment:
     """`env` as one of ours, for a learner that runs it inside a compiled loop."""
-    if not isinstance(env := _prepared(env, None), Environment):
+    if not isinstance(env := _prepared(key, env, None), Environment):
         raise TypeError(
             f"This needs an environment of lsrl.envs or gymnax, not {type(env).__name__}. With "
             "Gymnasium, call collect and fit in turn."
@@ -162,8 +171,8 @@ def traceable(env: Environment | OutsideEnvironment) -> Environment:
     return env
 
 
-def _as_start(start: Start) -> Start:
-    return as_pytree(start) if callable(start) else start
+def _as_start(key: Array, start: Start) -> Start:
+    return freeze(start, key) if callable(start) else start
 
 
 def _horizon(given: int | None, default: int | None) -> int:
@@ -175,8 +184,10 @@ def _horizon(given: int | None, default: int | None) -> int:
 
 
 def _prepared(
-    env: Environment | OutsideEnvironment, policy: Policy | None
+    key: Array, env: Environment | OutsideEnvironment, policy: Policy | None
 ) -> Environment | OutsideEnvironment:
     if policy is not None and not hasattr(policy, "sample"):
         raise TypeError(f"{type(policy).__name__} is no policy. From a Solution, pass its .policy.")
+    if isinstance(env, Custom):
+        return env.frozen(key)
     return from_gymnax(env) if hasattr(env, "step_env") else env

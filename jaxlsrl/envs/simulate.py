@@ -1,6 +1,5 @@
 """Running a policy in a JAX environment."""
 
-import functools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -8,13 +7,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxlsrl._jax.transforms import any_in_batch, on_every_core, with_derivative
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import with_derivative
+from jaxlsrl._jax.transforms import jit, jit_problem
 from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.base import Environment
-from jaxlsrl.numerics.precision import as_floating, full_precision
+from jaxlsrl.numerics.precision import as_floating
 from jaxlsrl.policy import Policy, draw
 
 T = TypeVar("T")
@@ -54,6 +55,11 @@ def first_state(key: Array, env: Environment, start: Start) -> PyTree:
     return start
 
 
+def observation_like(key: Array, env: Environment) -> jax.ShapeDtypeStruct:
+    """The type of a batch of one observation."""
+    return jax.eval_shape(lambda: jnp.asarray(env.observe(env.reset(key)))[None])
+
+
 def env_indices(policy: Policy | None, actions: range) -> np.ndarray:
     """For each of the policy's actions, its index among an environment's `actions`.
 
@@ -85,7 +91,7 @@ def advance(
     elif legal is None:
         action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
     else:
-        action = draw(keys[0], legal.astype(float) / legal.sum(dtype=float))
+        action = draw(keys[0], legal / legal.sum())
     after, reward, terminal, truncated = env.advance(keys[1], state, action)
     reward = jnp.where(action < 0, jnp.nan, as_floating(reward))
     terminal = jnp.asarray(terminal, bool)
@@ -97,8 +103,7 @@ def select(condition: Array, chosen: T, other: T) -> T:
     return jax.tree.map(partial(jnp.where, condition), chosen, other)
 
 
-@partial(jax.jit, static_argnames=("steps", "horizon"))
-@full_precision
+@jit
 def record(
     key: Array,
     env: Environment,
@@ -125,7 +130,7 @@ def record(
 
     keys, fresh = jax.vmap(draw_for)(jax.random.split(key, steps))
     initial = (jax.tree.map(lambda x: x[0], fresh), jnp.int32(0))
-    rows, first, over = lax.scan(turn, initial, (keys, fresh))[1]
+    rows, first, over = loops.scan(turn, initial, (keys, fresh))[1]
     episode = jnp.cumsum(first, dtype=jnp.int32) - 1
     weight = None if episodes is None else (episode < episodes).astype(rows.reward.dtype)
     fields: dict[str, Any] = dict(rows._asdict(), weight=weight, episode=episode, start=first)
@@ -139,6 +144,7 @@ class _Episode(NamedTuple):
     length: Array
 
 
+@partial(jit_problem, lockstep=True)
 def score(
     key: Array,
     env: Environment,
@@ -150,14 +156,9 @@ def score(
     horizon: int,
 ) -> Evaluation:
     """Runs episodes side by side, and stops when all of them have ended."""
-    return _scorer(episodes, horizon)(key, env, policy, start, discount)
-
-
-@functools.lru_cache(maxsize=64)
-def _scorer(episodes: int, horizon: int) -> Callable[..., Evaluation]:
     stopping, fixed = (partial(_episode, horizon, early) for early in (True, False))
     run = jax.vmap(with_derivative(stopping, fixed), (0, None, None, None, None))
-    return on_every_core(lambda key, *others: run(jax.random.split(key, episodes), *others))
+    return run(jax.random.split(key, episodes), env, policy, start, discount)
 
 
 def _keys_at(key: Array, time: Array) -> list[Array]:
@@ -181,19 +182,19 @@ def _episode(
 ) -> Evaluation:
     def turn(time: Array, episode: _Episode) -> _Episode:
         state, step, over = advance(_keys_at(key, time), env, policy, episode.state)
-        total = episode.total + rate ** time.astype(float) * step.reward.astype(float)
+        total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
         running = ~(over | (step.action < 0))
         after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
         return select(episode.running, after, episode)
 
-    state, rate = first_state(key, env, start), jnp.asarray(discount, float)
+    state = first_state(key, env, start)
     episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0))
     if early:
-        _, episode = lax.while_loop(
-            lambda carry: (carry[0] < horizon) & any_in_batch(carry[1].running),
+        _, episode = loops.while_loop(
+            lambda carry: (carry[0] < horizon) & loops.any_in_batch(carry[1].running),
             lambda carry: (carry[0] + 1, turn(*carry)),
             (jnp.int32(0), episode),
         )
     else:  # reverse mode needs a fixed number of steps
-        episode = lax.fori_loop(0, horizon, lambda t, x: turn(jnp.int32(t), x), episode)
+        episode = loops.fori_loop(int(horizon), turn, episode)
     return Evaluation(episode.total, episode.length)

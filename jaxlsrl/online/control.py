@@ -2,13 +2,16 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlsrl._jax import loops
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.registry import saved_as
+from jaxlsrl._jax.transforms import jit
 from jaxlsrl._jax.types import Scalar
 from jaxlsrl.checks import as_float, require_count, require_in_range
 from jaxlsrl.data.transitions import Transitions
@@ -18,14 +21,13 @@ from jaxlsrl.envs.running import OutsideEnvironment, traceable
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.stream import Stream, stream
-from jaxlsrl.numerics.precision import full_precision
 from jaxlsrl.planners.core.solution import Status
 from jaxlsrl.planners.lam import lam_api
 from jaxlsrl.planners.sppi import sppi
-from jaxlsrl.policy import LinearPolicy
-from jaxlsrl.rules import Rule
+from jaxlsrl.policy import LinearPolicy, linear_policy
 
 
+@saved_as("agent")
 @pytree
 class Agent:
     """All that an online learner remembers. Its size does not grow.
@@ -106,18 +108,19 @@ def learn_online(
         raise ValueError(f"method must be 'lam' or 'sppi', not {method!r}.")
     require_count(episodes=episodes, horizon=horizon, iterations=iterations, support=support)
     require_in_range(discount=discount, epsilon=epsilon, forgetting=forgetting, ridge=ridge)
-    numbers = _Numbers(*map(as_float, (discount, epsilon, forgetting, ridge)))
-    env = traceable(env)
+    numbers = _Numbers(*jax.tree.map(as_float, (discount, epsilon, forgetting, ridge)))
+    env = traceable(key, env)
+    features = as_feature_map(features, simulate.observation_like(key, env))
     horizon = min(horizon, env.horizon or horizon)
     shape = _Shape(method, episodes, horizon, iterations, support if method == "lam" else None)
-    return _run(key, env, as_feature_map(features), numbers, prior, agent, shape)
+    return _run(key, env, features, numbers, prior, agent, shape=shape)
 
 
 class _Numbers(NamedTuple):
-    discount: Array
-    epsilon: Array
-    forgetting: Array
-    ridge: Array | None
+    discount: Scalar
+    epsilon: Scalar
+    forgetting: Scalar
+    ridge: Scalar | None
 
 
 class _Shape(NamedTuple):
@@ -128,8 +131,7 @@ class _Shape(NamedTuple):
     support: int | None
 
 
-@partial(jax.jit, static_argnames="shape")
-@full_precision
+@jit
 def _run(
     key: Array,
     env: Environment,
@@ -137,6 +139,7 @@ def _run(
     numbers: _Numbers,
     prior: Moments | None,
     agent: Agent | None,
+    *,
     shape: _Shape,
 ) -> OnlineRun:
     def play(key: Array, policy: LinearPolicy | None) -> Transitions:
@@ -156,19 +159,23 @@ def _run(
         like = jax.eval_shape(play, key, None)
         empty = stream(like, features, support=shape.support, prior=prior, key=support_key)
         agent = Agent(empty, _blank_policy(empty.moments))
-    agent, per_episode = lax.scan(episode, agent, jax.random.split(key, shape.episodes))
+    agent, per_episode = loops.scan(episode, agent, jax.random.split(key, shape.episodes))
     return OnlineRun(agent, *per_episode)
 
 
 def _blank_policy(moments: Moments) -> LinearPolicy:
     zeros = jnp.zeros((moments.num_actions, moments.num_features), moments.sums.dtype)
-    return LinearPolicy(zeros, moments.features, zeros == 0, Rule(), moments.space)
+    policy = linear_policy(moments.features, zeros, moments.space.obs_shape)
+    return dataclasses.replace(policy, space=moments.space)
 
 
 def _replan(stream: Stream, policy: LinearPolicy, numbers: _Numbers, shape: _Shape) -> LinearPolicy:
-    planner: Any = sppi if shape.method == "sppi" else partial(lam_api, support=stream.support)
-    solution = planner(
-        stream.moments,
+    plan = partial(sppi, stream.moments)
+    if shape.method == "lam":
+        if stream.support is None:
+            raise ValueError("This agent kept no states for LAM-API; carry on with method='sppi'.")
+        plan = partial(lam_api, stream.moments, stream.support)
+    solution = plan(
         discount=numbers.discount,
         ridge=numbers.ridge,
         max_iterations=shape.iterations,
@@ -176,6 +183,4 @@ def _replan(stream: Stream, policy: LinearPolicy, numbers: _Numbers, shape: _Sha
         history=False,
     )
     # A singular system may pass with the next episode's rows; invalid input must show as NaN.
-    failed = solution.status == Status.NUMERICAL_FAILURE
-    weights = jnp.where(failed, policy.weights, solution.policy.weights)
-    return dataclasses.replace(solution.policy, weights=weights)
+    return simulate.select(solution.status == Status.NUMERICAL_FAILURE, policy, solution.policy)

@@ -1,21 +1,21 @@
 """Gradient-descent Sarsa (SPPI paper, §2.1)."""
 
 import dataclasses
-from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxlsrl._jax import loops
+from jaxlsrl._jax.transforms import jit
 from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import as_float, in_range, require_count, require_in_range
 from jaxlsrl.envs.base import Environment
 from jaxlsrl.envs.running import OutsideEnvironment, traceable
-from jaxlsrl.envs.simulate import select
+from jaxlsrl.envs.simulate import observation_like, select
 from jaxlsrl.evaluation.td import td_update
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.numerics.precision import full_precision
 from jaxlsrl.policy import LinearPolicy, linear_policy
 
 _Carry = tuple[Array, PyTree, Array, Array]  # weights, state, action, time in the episode
@@ -55,11 +55,12 @@ def sarsa(
     require_count(steps=steps)
     require_in_range(discount=discount, step_size=step_size, epsilon=epsilon)
     numbers = map(as_float, (discount, step_size, epsilon))
-    return _sarsa(key, traceable(env), base.as_feature_map(features), *numbers, steps=steps)
+    env = traceable(key, env)
+    features = base.as_feature_map(features, observation_like(key, env))
+    return _sarsa(key, env, features, *numbers, steps=steps)
 
 
-@partial(jax.jit, static_argnames="steps")
-@full_precision
+@jit
 def _sarsa(
     key: Array,
     env: Environment,
@@ -71,7 +72,7 @@ def _sarsa(
     steps: int,
 ) -> LinearPolicy:
     def stacked(state: PyTree, action: Array) -> Array:
-        phi = base.dense(features, env.observe(state)[None])
+        phi = base.dense(features, jnp.asarray(env.observe(state))[None])
         return jnp.where((jnp.arange(env.num_actions) == action)[:, None], phi, 0)
 
     def act(key: Array, weights: Array, state: PyTree) -> Array:
@@ -94,9 +95,9 @@ def _sarsa(
     reset_key, first_key, key = jax.random.split(key, 3)
     state = env.reset(reset_key)
     zeros = jnp.zeros_like(stacked(state, jnp.array(0)))
-    policy = linear_policy(features, zeros, env.observe(state).shape)
+    policy = linear_policy(features, zeros, jnp.shape(env.observe(state)))
     carry = (zeros, state, act(first_key, zeros, state), jnp.int32(0))
-    weights = lax.scan(turn, carry, jax.random.split(key, steps))[0][0]
+    weights = loops.scan(turn, carry, jax.random.split(key, steps))[0][0]
     valid = in_range(discount=discount, step_size=step_size, epsilon=epsilon)
     space = dataclasses.replace(policy.space, masked=env.legal(state) is not None)
     return dataclasses.replace(policy, weights=jnp.where(valid, weights, jnp.nan), space=space)
