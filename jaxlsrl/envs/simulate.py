@@ -126,11 +126,12 @@ def record(
         (state, time), (keys, fresh) = carry, drawn
         state, step, over = advance(keys, env, policy, select(time == 0, fresh, state))
         over |= time + 1 == (horizon or steps + 1)
-        return (state, jnp.where(over, 0, time + 1)), (step, time == 0, over)
+        return (state, jnp.where(over, 0, time + 1)), (step, over)
 
     keys, fresh = jax.vmap(draw_for)(jax.random.split(key, steps))
     initial = (jax.tree.map(lambda x: x[0], fresh), jnp.int32(0))
-    rows, first, over = loops.scan(turn, initial, (keys, fresh))[1]
+    rows, over = loops.scan(turn, initial, (keys, fresh))[1]
+    first = jnp.append(True, over[:-1])
     episode = jnp.cumsum(first, dtype=jnp.int32) - 1
     weight = None if episodes is None else (episode < episodes).astype(rows.reward.dtype)
     fields: dict[str, Any] = dict(rows._asdict(), weight=weight, episode=episode, start=first)
