@@ -70,6 +70,27 @@ def test_a_users_function_is_passed_again_and_gets_its_saved_numbers(tmp_path):
         lsrl.load(tmp_path / "own", jnp.tanh)
 
 
+def test_streams_and_models_carry_on_after_loading(tmp_path):
+    def reloaded(x):
+        lsrl.save(tmp_path / "file", x)
+        return lsrl.load(tmp_path / "file")
+
+    stream = lsrl.summarize_stream([dense_data(0)], RAW, support=16)
+    updated, expected = (x.update(dense_data(1)) for x in (reloaded(stream), stream))
+    np.testing.assert_array_equal(updated.moments.sums, expected.moments.sums)
+    np.testing.assert_array_equal(updated.support.obs, expected.support.obs)
+    for model in (lsrl.linear_action_model(stream.moments), lsrl.gaussian_model(stream.moments)):
+        np.testing.assert_array_equal(reloaded(model).F, model.F)
+
+
+def test_half_precision_numbers_are_restored(tmp_path):
+    def own(scale):
+        return Partial(scaled, jnp.full(4, scale, jnp.bfloat16))
+
+    lsrl.save(tmp_path / "own", own(3.0))
+    assert lsrl.load(tmp_path / "own", own(0.0)).args[0].tolist() == [3] * 4
+
+
 def test_damaged_foreign_and_newer_files(policy, tmp_path):
     lsrl.save(path := tmp_path / "file.npz", policy)
     whole = path.read_bytes()

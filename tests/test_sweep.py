@@ -45,7 +45,10 @@ def test_a_second_sweep_compiles_nothing_but_sees_changed_globals(compilations):
     settings = {"scale": 1.0, "offsets": jnp.ones(2)}
 
     def changing(key):
-        return (settings["scale"] * jax.random.uniform(key) + settings["offsets"]).sum()
+        draw = jax.lax.scan(
+            lambda x, _: (settings["scale"] * x, None), jax.random.uniform(key), length=1
+        )
+        return (draw[0] + settings["offsets"]).sum()
 
     first = lsrl.sweep(changing, 4)["result"]
     settings["offsets"] = jnp.zeros(2)
@@ -54,6 +57,26 @@ def test_a_second_sweep_compiles_nothing_but_sees_changed_globals(compilations):
     assert not compilations
     settings["scale"] = 0.0
     assert not lsrl.sweep(changing, 4)["result"].any()
+
+
+def test_a_trial_that_fits_only_once_runs_in_one_lane():
+    def large(key):
+        return jnp.sort(jax.random.normal(key, (100_000,)))
+
+    one = jax.jit(jax.vmap(large)).lower(jax.random.split(jax.random.key(0), 1)).compile()
+    usage = one.memory_analysis()
+    memory = 1.5 * (usage.temp_size_in_bytes + usage.output_size_in_bytes)
+    assert len(lsrl.sweep(large, 3, memory=memory)["result"]) == 3
+
+
+def test_a_compiler_that_gives_no_account_of_memory(monkeypatch):
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda self: None)
+    assert lsrl.sweep(lambda key, x: x, 1, {"x": [1.0, 2.0]})["result"].tolist() == [1, 2]
+
+
+def test_a_large_integer_does_not_wrap():
+    with pytest.raises(ValueError, match="int32 cannot hold"):
+        lsrl.sweep(lambda key, n: n, 1, {"n": [3 * 10**9]})
 
 
 def test_worker_threads_keep_the_callers_precision(x64):

@@ -25,7 +25,7 @@ def in_shard_map() -> bool:
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
-def _varying_like(*functions: Callable[[], PyTree]) -> Callable[[T], T]:
+def varying_like(*functions: Callable[[], PyTree]) -> Callable[[T], T]:
     """A cast that makes arrays vary over every device that the functions' results vary over."""
     if not in_shard_map():
         return lambda tree: tree
@@ -40,13 +40,13 @@ def _varying_like(*functions: Callable[[], PyTree]) -> Callable[[T], T]:
 
 
 def while_loop(unfinished: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
-    vary: Callable[[T], T] = _varying_like(lambda: (unfinished(carry), body(carry), carry))
+    vary: Callable[[T], T] = varying_like(lambda: (unfinished(carry), body(carry), carry))
     return lax.while_loop(unfinished, lambda x: vary(body(x)), vary(carry))
 
 
 def fori_loop(count: int | Array, body: Callable[[Array, T], T], carry: T) -> T:
     """`body(i, carry)` for each int32 `i` below `count`. Reverse mode needs a Python integer."""
-    vary: Callable[[T], T] = _varying_like(lambda: (count, body(jnp.int32(0), carry), carry))
+    vary: Callable[[T], T] = varying_like(lambda: (count, body(jnp.int32(0), carry), carry))
     if isinstance(count, int):
 
         def counted(x: tuple[Array, T], _: None) -> tuple[tuple[Array, T], None]:
@@ -63,7 +63,7 @@ def fori_loop(count: int | Array, body: Callable[[Array, T], T], carry: T) -> T:
 def scan(
     body: Callable[[T, X], tuple[T, Y]], carry: T, xs: X, *, reverse: bool = False
 ) -> tuple[T, Y]:
-    vary: Callable[[T], T] = _varying_like(
+    vary: Callable[[T], T] = varying_like(
         lambda: (body(carry, jax.tree.map(lambda x: x[0], xs)), carry)
     )
 
@@ -75,7 +75,7 @@ def scan(
 
 
 def cond(flag: Array, if_true: Callable[..., T], if_false: Callable[..., T], *args: PyTree) -> T:
-    vary: Callable[[T], T] = _varying_like(lambda: (flag, if_true(*args), if_false(*args)))
+    vary: Callable[[T], T] = varying_like(lambda: (flag, if_true(*args), if_false(*args)))
     return lax.cond(flag, lambda *x: vary(if_true(*x)), lambda *x: vary(if_false(*x)), *args)
 
 
@@ -111,6 +111,7 @@ def with_batching(function: Callable[..., T], over_batch: Callable[..., T]) -> C
 
     @batchable.def_vmap
     def rule(size: int, batched: PyTree, *args: PyTree) -> tuple[T, PyTree]:
+        args = jax.tree.map(jnp.asarray, args)  # `vmap` passes NumPy arrays on as they came
         outputs = over_batch(args, tuple(0 if x else None for x in jax.tree.leaves(batched)))
         return outputs, jax.tree.map(lambda _: True, outputs)
 

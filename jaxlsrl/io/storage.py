@@ -144,6 +144,8 @@ def _decode(x: _Json, arrays: Mapping[str, np.ndarray], features: FeatureMap | N
     if x["type"] == "moments" and "traits" not in fields:  # format 1
         one_hot, zeros = fields.pop("one_hot"), jnp.zeros_like(fields["whitener"][..., 0])
         fields |= {"origin": zeros[..., 0], "traits": Traits(one_hot, one_hot & False, zeros)}
+        actions = fields["sums"].shape[-3]
+        fields["unlisted"] = jnp.repeat(zeros[..., None, :], actions, axis=-2)
     if "features" in fields and not is_built_in(fields["features"]):
         space = fields.get("space")
         fields["features"] = for_shape(fields["features"], space and space.obs_shape)

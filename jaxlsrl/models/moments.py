@@ -53,6 +53,7 @@ class Moments:
         whitener: W, (n, n).
         origin: an offset common to all rewards, which float32 could not afford to square.
         traits: what held in every row.
+        unlisted: (A, n) the weight of a table's rows whose next state has no feature.
         features, space: the feature map, and what observations and actions look like.
         partition: the cells of a mixture, if any.
         timed: whether the rows had durations.
@@ -62,6 +63,7 @@ class Moments:
     whitener: Array
     origin: Array
     traits: Traits
+    unlisted: Array
     features: FeatureMap
     space: Space = static()
     partition: Partition | None = None
@@ -91,7 +93,8 @@ class Moments:
         """As if each row had counted `factor` times, which below 1 is forgetting."""
         if is_concrete(factor) and not 0 <= factor < np.inf:
             raise ValueError(f"factor must be finite and at least 0, but is {factor}.")
-        return dataclasses.replace(self, sums=self.sums * jnp.where(factor >= 0, factor, jnp.nan))
+        sums = self.sums * jnp.where(factor >= 0, factor, jnp.nan)
+        return dataclasses.replace(self, sums=sums, unlisted=self.unlisted * factor)
 
     @property
     @jit
@@ -250,4 +253,5 @@ def _merge(a: Moments, b: Moments) -> Moments:
     sums = rebase(a, whitener, origin).sums + rebase(b, whitener, origin).sums
     for first, second in zip(jax.tree.leaves(_maps(a)), jax.tree.leaves(_maps(b)), strict=True):
         sums *= jnp.where(jnp.array_equal(first, second), 1, jnp.nan)
-    return dataclasses.replace(a, sums=sums, whitener=whitener, origin=origin, traits=traits)
+    merged = dataclasses.replace(a, sums=sums, whitener=whitener, origin=origin, traits=traits)
+    return dataclasses.replace(merged, unlisted=a.unlisted + b.unlisted)

@@ -201,7 +201,9 @@ def _absorb(stream: Stream, data: Transitions, forgetting: Scalar) -> tuple[Stre
         lambda: (old, lost),
     )
     sums, lost = compensated_add(old.sums, lost, algebra.rebase(new, old.whitener, old.origin).sums)
-    moments = dataclasses.replace(old, sums=sums, traits=traits)
+    moments = dataclasses.replace(
+        old, sums=sums, traits=traits, unlisted=old.unlisted + new.unlisted
+    )
     key, support = stream.key, stream.support
     if support is not None:
         key, draw_key = jax.random.split(key)

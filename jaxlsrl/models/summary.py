@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,6 +20,7 @@ from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.features.discrete import StateTable
 from jaxlsrl.models import durations
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.partition import Partition
@@ -177,7 +179,13 @@ def _moments(
     else:
         sums = sums_of(1, 0, None)[0]
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
-    return Moments(sums, *basis, features, space, partition, timed)
+    unlisted = jnp.zeros((data.num_actions, len(basis.whitener)), sums.dtype)
+    if isinstance(features, StateTable):  # in the sums, such a row looks like a terminal
+        rows = row_tools.clean(data)
+        here, there = (jax.vmap(features)(obs) for obs in (rows.obs, rows.next_obs))
+        lost = rows.weight * rows.continuing * here.values * (there.values == 0)
+        unlisted = unlisted.at[rows.action, here.indices].add(lost.astype(sums.dtype))
+    return Moments(sums, *basis, unlisted, features, space, partition, timed)
 
 
 def _require_room(entries: int) -> None:

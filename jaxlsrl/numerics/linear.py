@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlsrl._jax import loops
 from jaxlsrl._jax.platforms import lu_solve
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.numerics.precision import positive_or_one, power_of_two
@@ -22,6 +23,7 @@ def _lu_solve(matrix: Array, rhs: Array) -> Array:
 
 def solve(matrix: Array, rhs: Array) -> Array:
     """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`."""
+    matrix, rhs = loops.varying_like(lambda: (matrix, rhs))((matrix, rhs))
     fixed = lax.stop_gradient(matrix)
     return lax.custom_linear_solve(
         lambda x: matrix @ x,

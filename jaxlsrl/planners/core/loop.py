@@ -162,7 +162,7 @@ def _out_of_time(problem: Problem, carry: _Carry) -> Array:
     limit, k = usual_limit(problem), carry.solves
     if problem.settings.max_iterations:
         return k >= limit
-    closing_in = (k - carry.record[1] <= limit // 5) & (k < OVERTIME * limit)
+    closing_in = (k - carry.record[1] <= k // 5) & (k < OVERTIME * limit)
     # In a table every new greedy policy is a better one, though it may change one state at a time.
     improving = problem.basis.table & (not problem.continuous) & (k < carry.state.weights.size)
     return (k >= limit) & ~closing_in & ~improving

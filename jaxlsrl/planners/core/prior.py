@@ -76,11 +76,12 @@ def default_prior(moments: Moments, discount: Array) -> Prior:
     tried = jnp.diagonal(xx, axis1=1, axis2=2) > 0
     unknown = one_hot & (y > 0) & ~tried.any(axis=0)
     left = x.sum(axis=0) / positive_or_one(jnp.diag(xx.sum(axis=0)))
+    unlisted = moments.unlisted * jnp.diag(moments.whitener) / positive_or_one(moments.counts.sum())
     table = Table(
         tried,
         moments.mean("x", "r")[..., 0] / positive_or_one(x),
-        xy @ jnp.where(unknown, per_state, left) / positive_or_one(x),
-        xy @ unknown > 0,
+        (xy @ jnp.where(unknown, per_state, left) + unlisted) / positive_or_one(x),
+        xy @ unknown + unlisted > 0,
         # Rounding must not decide between two counts.
         1.0001 * y * per_state * moments.counts.sum() * one_hot,
         moments.traits.endless,
@@ -88,12 +89,12 @@ def default_prior(moments: Moments, discount: Array) -> Prior:
     ended = endings(table)
     origin = moments.origin * (unit.any() & ~ended.any())
     table = table._replace(reward=table.reward + (moments.origin - origin))
-    lowest = jnp.where(ended, 0, lowest_value(table, discount) * per_state)
+    lowest = lowest_value(table, discount)
     mean = moments.mean("1", "r").sum() + (moments.origin - origin)
-    pull = jnp.where(one_hot, lowest, mean / (1 - discount) * unit)
+    pull = jnp.where(one_hot, lowest * per_state * ~ended, mean / (1 - discount) * unit)
 
     # `drift` is 0, as the features make a constant. Its gradient is not, as they might cease to.
     level, drift = origin / (1 - discount), (xx - discount * xy) @ unit - (1 - discount) * x
     rewards = moments.mean("x", "r")[..., 0] + (moments.origin - origin) * x
-    rewards -= level * (drift - jax.lax.stop_gradient(drift))
-    return Prior(level, rewards, jnp.where(one_hot & ~unknown, 0, pull), pull, unknown.any())
+    rewards += discount * lowest * unlisted - level * (drift - jax.lax.stop_gradient(drift))
+    return Prior(level, rewards, jnp.where(one_hot & ~unknown, 0, pull), pull, table.leaves.any())

@@ -1,0 +1,74 @@
+"""The path that a GPU takes, and batches that are spread over devices."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlsrl as lsrl
+from tests.problems import RAW, dense_data, stack
+
+
+def in_new_process(program, devices=1):
+    """Programs are cached by their arguments, so another path needs a process of its own."""
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[2], env=settings, check=True
+    )
+
+
+def test_the_gpus_path_gives_the_papers_iterates_on_a_cpu():
+    in_new_process("""
+import jax, numpy as np
+jax.config.update("jax_enable_x64", True)
+jax.lax.platform_dependent = lambda *args, cpu, default: default(*args)
+import jaxlsrl as lsrl
+from tests import reference
+from tests.problems import RAW, as_log, dense_data, stack
+
+logs = [dense_data(seed, rows=400, n=20) for seed in range(2)]
+options = {"discount": 0.8, "ridge": 0.1, "max_iterations": 4}
+fit = jax.jit(jax.vmap(lambda data: lsrl.lspi(data, RAW, **options)))
+for data, iterates in zip(logs, fit(stack(*logs)).history.weights):
+    np.testing.assert_allclose(iterates, reference.lspi(as_log(data), 0.8, 4, ridge=0.1), atol=1e-7)
+""")
+
+
+@pytest.mark.parametrize("method", ["sppi", "lam", "lspi"])
+def test_a_batch_lowered_for_cuda_has_batched_square_factorisations(method):
+    fit = jax.jit(jax.vmap(lambda data: lsrl.fit(data, RAW, method=method, discount=0.9)))
+    traced = fit.trace(stack(*[dense_data(0)] * 7))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    shapes = re.findall(r"@cusolver_getrf_ffi.*?: \(tensor<([\dx]+)xf32>", text)
+    sizes = [np.array(shape.split("x"), int) for shape in shapes]
+    assert sizes and all(x[0] == 7 and x[-1] == x[-2] for x in sizes), shapes
+
+
+def test_each_device_fits_only_its_share():
+    in_new_process(
+        """
+import jax, numpy as np, jaxlsrl as lsrl
+from tests.problems import RAW, dense_data, stack
+
+mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+logs = stack(*map(dense_data, range(4)))
+
+def fit(data):
+    return lsrl.fit(data, RAW, method="sppi", discount=0.9).policy.weights
+
+expected = np.stack([fit(dense_data(seed)) for seed in range(4)])
+mapped = jax.shard_map(jax.vmap(fit), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
+np.testing.assert_allclose(jax.jit(mapped)(logs), expected, atol=1e-4)
+
+sharded = jax.device_put(logs, jax.NamedSharding(mesh, jax.P("i")))
+program = jax.jit(jax.vmap(fit)).lower(sharded).compile()
+np.testing.assert_allclose(program(sharded), expected, atol=1e-4)
+assert "all-gather" not in program.as_text() and "f32[4,120,4]" not in program.as_text()
+""",
+        devices=2,
+    )
