@@ -111,7 +111,6 @@ def with_batching(function: Callable[..., T], over_batch: Callable[..., T]) -> C
 
     @batchable.def_vmap
     def rule(size: int, batched: PyTree, *args: PyTree) -> tuple[T, PyTree]:
-        args = jax.tree.map(jnp.asarray, args)  # `vmap` passes NumPy arrays on as they came
         outputs = over_batch(args, tuple(0 if x else None for x in jax.tree.leaves(batched)))
         return outputs, jax.tree.map(lambda _: True, outputs)
 

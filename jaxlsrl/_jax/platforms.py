@@ -24,7 +24,10 @@ _put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=F
 
 def by_platform(*args: PyTree, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
     """One of two equal functions of `args`. Both are traced, and only one is compiled."""
-    return lax.platform_dependent(*args, cpu=cpu, default=accelerator)
+    vary: Callable[[T], T] = loops.varying_like(lambda: (cpu(*args), accelerator(*args)))
+    return lax.platform_dependent(
+        *args, cpu=lambda *x: vary(cpu(*x)), default=lambda *x: vary(accelerator(*x))
+    )
 
 
 def over_batch(function: Callable[..., T]) -> Callable[[PyTree, Sequence[int | None]], T]:

@@ -61,7 +61,8 @@ def jit_problem(function: F, *, lockstep: bool = False) -> F:
             mark = _batched_with(lax.stop_gradient(args))
             return jax.tree.map(lambda x: lax.select(mark, x, x), member(*args))
 
-        return with_derivative(loops.with_batching(member, over_batch), differentiable)
+        either = with_derivative(loops.with_batching(member, over_batch), differentiable)
+        return lambda *args: either(*jax.device_put(args))  # `vmap` hands on NumPy's arrays as is
 
     return cast(F, _compiled(function, traced))
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.sparse.linalg import gmres
+from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax import loops
 from jaxlsrl.numerics.precision import positive_or_one
@@ -14,6 +14,7 @@ Operator: TypeAlias = Callable[[Array], Array]
 _Carry: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 _MAX_RESTARTS = 200
+_LARGEST_BASIS = 100_000_000  # numbers
 _PATIENCE = 3  # restarts without progress, after which rounding is all that is left
 
 
@@ -32,6 +33,8 @@ def solve_iteratively(
     out conjugate gradients.
     """
     diagonal, guess = lax.stop_gradient((diagonal, guess))
+    restart = min(restart, max(_LARGEST_BASIS // len(rhs), 4))
+    rhs = loops.varying_like(lambda: apply(rhs))(rhs)
 
     def solver(precondition: Operator, start: Array | None) -> Callable[[Operator, Array], Array]:
         return lambda matvec, b: _restarted(
@@ -52,17 +55,8 @@ def _restarted(
 
     def cycle(carry: _Carry) -> _Carry:
         x, residual, size, stalls, count = carry
-        # JAX's thresholds are absolute, so each cycle solves for a correction of unit size.
-        correction, _ = gmres(
-            apply,
-            residual / size,
-            tol=jnp.maximum(eps**0.5, 0.5 * eps * jnp.linalg.norm(x) / size),
-            restart=restart,
-            maxiter=1,
-            M=precondition,
-            solve_method="incremental",
-        )
-        x += size * correction
+        tolerance = jnp.maximum(eps**0.5, 0.5 * eps * jnp.linalg.norm(x) / size)
+        x += size * _gmres(apply, residual / size, precondition, tolerance, restart)
         residual, new_size = assess(x)
         return x, residual, new_size, jnp.where(new_size < 0.98 * size, 0, stalls + 1), count + 1
 
@@ -77,3 +71,33 @@ def _restarted(
         unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0))
     )
     return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)
+
+
+def _gmres(apply: Operator, rhs: Array, precondition: Operator, tolerance: Array, most: int) -> Array:
+    """Up to `most` steps on a unit `rhs`. JAX's own GMRES does not run under `shard_map`.
+
+    The rows of V are the Krylov basis, and Q holds the rotations that make its matrix triangular.
+    """
+
+    def extend(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        k, V, Q, R = carry
+        w, column = apply(precondition(V[k])), jnp.zeros_like(Q[0])
+        for _ in range(2):  # once leaves float32 vectors far from orthogonal
+            overlap = V @ w
+            w, column = w - overlap @ V, column + overlap
+        length = jnp.linalg.norm(w)
+        column = column.at[k + 1].set(length)
+        on_diagonal = Q[k] @ column
+        rotation = jnp.array([[on_diagonal, length], [-length, on_diagonal]])
+        rotation /= positive_or_one(jnp.hypot(on_diagonal, length))
+        Q = lax.dynamic_update_slice_in_dim(Q, rotation @ lax.dynamic_slice_in_dim(Q, k, 2), k, 0)
+        return k + 1, V.at[k + 1].set(w / positive_or_one(length)), Q, R.at[:, k].set(Q @ column)
+
+    def unfinished(carry: tuple[Array, Array, Array, Array]) -> Array:
+        k, _, Q, _ = carry
+        return (k < most) & (jnp.abs(Q[k, 0]) > tolerance) | (k == 0)
+
+    identity = jnp.eye(most + 1, dtype=rhs.dtype)
+    start = (jnp.int32(0), jnp.zeros((most + 1, len(rhs)), rhs.dtype).at[0].set(rhs), identity, identity)
+    k, V, Q, R = loops.while_loop(unfinished, extend, start)
+    return precondition(solve_triangular(R, Q[:, 0] * (jnp.arange(most + 1) < k)) @ V)

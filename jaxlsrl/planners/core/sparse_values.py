@@ -203,6 +203,7 @@ class _Regression:
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
         diagonal = lax.stop_gradient(self.equations.diagonal)
+        rhs = loops.varying_like(lambda: self.equations.apply(rhs))(rhs)
         return cg(
             self.equations.apply,
             rhs,
