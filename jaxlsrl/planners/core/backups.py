@@ -17,7 +17,7 @@ from jaxlsrl.planners.core.loop import search
 from jaxlsrl.planners.core.problem import Problem
 from jaxlsrl.planners.core.sparse_values import SparseValues
 
-_WARMING = 100  # backups
+_WARMING = 200  # backups
 
 
 def return_range(data: Transitions, discount: Array) -> tuple[Array, Array]:
