@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl._jax import loops
+from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.types import Scalar
@@ -39,6 +40,7 @@ def greedy(q: Array, allowed: Array | bool = True) -> Array:
     )
 
 
+@standard_numerics
 def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
     """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
     values = base.values_of(phi)

@@ -1,16 +1,16 @@
 """A user's function as a pytree of numbers, so that it can be an argument of compiled code."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 from jax.tree_util import PyTreeDef
 
 from jaxlsrl._jax.loops import in_shard_map
@@ -76,7 +76,8 @@ def _fits(x: Array, like: jax.ShapeDtypeStruct) -> bool:
 
 def _replay(jaxpr: Jaxpr, values: Sequence[Array]) -> list[Array]:
     count = len(jaxpr.constvars)
-    return jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+    results = jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+    return [x if isinstance(x, Array) else jnp.asarray(x) for x in results]  # some are literals
 
 
 def as_pytree(function: Callable[..., T]) -> Frozen[T]:
@@ -121,12 +122,36 @@ def freeze(function: Callable[..., T], *like: PyTree) -> Frozen[T]:
     return dataclasses.replace(unread, captured=captured, version=version)
 
 
+@functools.lru_cache(maxsize=1024)  # JAX gives the same inner programs again
 def _digest(jaxpr: Jaxpr) -> bytes:
-    """The lowered text is the whole program, down to the constants of nested calls."""
-    if in_shard_map():  # where nothing can be lowered by itself
-        return hashlib.sha256(str(jaxpr).encode()).digest()
-    lowered = jax.jit(partial(_replay, jaxpr)).lower(_types(jaxpr))
-    return hashlib.sha256(lowered.as_text().encode()).digest()
+    """A hash of what a program computes, down to the constants of its inner programs."""
+    numbers: dict[Var, int] = {}
+
+    def describe(x: object) -> object:
+        if isinstance(x, Var):
+            return numbers.setdefault(x, len(numbers)), x.aval
+        if isinstance(x, Literal):
+            return x.aval, describe(x.val if isinstance(x.val, Array) else np.asarray(x.val))
+        if isinstance(x, np.ndarray | Array):
+            return np.asarray(jax.random.key_data(x) if _is_key(x) else x).tobytes()
+        if isinstance(x, Jaxpr | ClosedJaxpr):
+            return _digest(getattr(x, "jaxpr", x)), describe(getattr(x, "consts", ()))
+        if isinstance(x, list | tuple):
+            return [describe(item) for item in x]
+        return (
+            "a rule" if callable(x) or hasattr(x, "call_wrapped") else x
+        )  # such as a derivative's
+
+    steps = [
+        (
+            x.primitive,
+            id(x) if "callback" in x.params else 0,
+            describe([x.invars, x.outvars, *x.params.items()]),
+        )
+        for x in jaxpr.eqns
+    ]
+    ends = describe([jaxpr.constvars, jaxpr.invars, jaxpr.outvars])
+    return hashlib.sha256(repr((steps, ends)).encode()).digest()
 
 
 def _types(jaxpr: Jaxpr) -> list[jax.ShapeDtypeStruct]:

@@ -84,8 +84,9 @@ def zeros_like(function: Callable[..., T], *args: PyTree) -> T:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(function, *args))
 
 
-def either(flag: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def either(flag: Array | bool, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """`cond`, whose derivative JAX could not transpose if `vmap` had batched its flag."""
+    flag = jnp.asarray(flag)
     first = cond(any_in_batch(flag), if_true, partial(zeros_like, if_true))
     second = cond(any_in_batch(~flag), if_false, partial(zeros_like, if_true))
     return jax.tree.map(partial(jnp.where, flag), first, second)

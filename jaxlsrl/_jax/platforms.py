@@ -84,6 +84,7 @@ def isolated(function: Callable[..., T], first: Array, *others: PyTree) -> T:
     return by_platform(first, *others, cpu=fenced, accelerator=function)
 
 
+@jax.jit  # so that each size is traced once
 def lu_solve(matrix: Array, rhs: Array) -> Array:
     """`matrix⁻¹ rhs`. A GPU batches the factorisation only if the matrix is square."""
 

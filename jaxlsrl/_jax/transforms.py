@@ -62,7 +62,8 @@ def jit_problem(function: F, *, lockstep: bool = False) -> F:
             return jax.tree.map(lambda x: lax.select(mark, x, x), member(*args))
 
         either = with_derivative(loops.with_batching(member, over_batch), differentiable)
-        return lambda *args: either(*jax.device_put(args))  # `vmap` hands on NumPy's arrays as is
+        # `vmap` hands on NumPy's arrays as they came, which a derivative's rule cannot take.
+        return lambda *args: either(*jax.tree.map(jax.device_put, args))
 
     return cast(F, _compiled(function, traced))
 

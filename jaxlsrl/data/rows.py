@@ -1,6 +1,7 @@
 """Rows made safe to compute with, and their features."""
 
 from typing import NamedTuple, NoReturn, Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,19 @@ def padded(rows: W) -> W:
         return rows
     size = padded_size(max(count, _SHORTEST))
     return rows if size == count else jax.tree.map(lambda x: pad(x, size), rows)
+
+
+_latest: WeakKeyDictionary[Transitions, Transitions] = WeakKeyDictionary()
+
+
+def for_planning(data: Transitions) -> Transitions:
+    """The fields that planners read, `padded`. The latest log's are kept for its next fit."""
+    if (ready := _latest.get(data) if untraced() else None) is None:
+        ready = padded(data.unchecked(episode=None, start=None, propensity=None))
+        if untraced():
+            _latest.clear()
+            _latest[data] = ready = jax.device_put(ready)
+    return ready
 
 
 def where_rows(keep: Array, values: Array, other: Scalar) -> Array:

@@ -92,7 +92,7 @@ def sample_posterior(key: Array, moments: Moments) -> Moments:
     drawn = drawn.reshape(moments.sums.shape)
     # SPPI reads one-hot states off the outcomes' own moments, which must stay as they were.
     is_state = (jnp.arange(flat.shape[-1]) - 1) // moments.num_features == 0
-    fixed = moments.traits.one_hot & (is_state[:, None] == is_state)
+    fixed = moments.one_hot & (is_state[:, None] == is_state)
     return dataclasses.replace(moments, sums=jnp.where(fixed, moments.sums, drawn))
 
 

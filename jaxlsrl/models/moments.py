@@ -17,12 +17,24 @@ from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
+from jaxlsrl.features.combine import Composition
+from jaxlsrl.features.smooth import RBF, Cosines, Polynomial
 from jaxlsrl.models import durations
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
+
+
+def may_be_one_hot(features: FeatureMap, n: int) -> bool:
+    """False for the smooth maps that have a constant beside their other features."""
+    if isinstance(features, Composition):
+        return may_be_one_hot(features.stages[-1], n)
+    smooth = isinstance(features, Cosines | Polynomial) or (
+        isinstance(features, RBF) and features.constant
+    )
+    return n == 1 or not smooth
 
 
 @saved_as("traits")
@@ -78,6 +90,11 @@ class Moments:
     def num_features(self) -> int:
         """n, the number of features."""
         return self.whitener.shape[-1]
+
+    @property
+    def one_hot(self) -> Array | bool:
+        """Whether the features are a table's. A plain False spares compiling for the case."""
+        return may_be_one_hot(self.features, self.num_features) and self.traits.one_hot
 
     @property
     def by_action(self) -> Array:
@@ -191,7 +208,7 @@ def pooled_whitener(*parts: Moments) -> Array:
         # An unused feature's place in a whitener is a placeholder, not a size.
         used = (jnp.diag(pooled) > 0) * whitening.invert(part.whitener)
         factors.append(jnp.sqrt(part.counts.sum() / total) * root @ used)
-    one_hot = jnp.stack([part.traits.one_hot | ~part.counts.any() for part in parts]).all()
+    one_hot = jnp.stack([part.one_hot | ~part.counts.any() for part in parts]).all()
     return whitening.whitener(jnp.vstack(factors), one_hot)
 
 

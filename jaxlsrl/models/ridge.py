@@ -13,7 +13,7 @@ from jaxlsrl.numerics.precision import positive_or_one
 def ridge_whitener(moments: Moments, ridge: Scalar) -> Array:
     """A basis in which H plus an explicit ridge is well conditioned."""
     per_row = jnp.asarray(ridge) / positive_or_one(moments.counts.sum())
-    return whitening.whitener(whitening.invert(moments.whitener), moments.traits.one_hot, per_row)
+    return whitening.whitener(whitening.invert(moments.whitener), moments.one_hot, per_row)
 
 
 def regress(
@@ -50,7 +50,7 @@ def least_evidence(moments: Moments, strength: float = 1e-2, floor: float = 1e-8
     return strength * moments.pooled() + floor * scaled.T @ scaled
 
 
-def default_ridge(gram: Array, prior: Array, one_hot: Array) -> Array:
+def default_ridge(gram: Array, prior: Array, one_hot: Array | bool) -> Array:
     """Fills in only the directions that the blocks of `gram` leave undetermined."""
     identity = jnp.eye(gram.shape[-1], dtype=gram.dtype)
     # With one-hot features those are known exactly: the states without rows.
@@ -65,7 +65,7 @@ def action_priors(moments: Moments) -> Array:
 def ridge_blocks(moments: Moments, ridge: Scalar | None) -> Array:
     """The given or the default ridge for each action's H, (A, n, n)."""
     if ridge is None:
-        return default_ridge(moments.mean("x", "x"), action_priors(moments), moments.traits.one_hot)
+        return default_ridge(moments.mean("x", "x"), action_priors(moments), moments.one_hot)
     return _explicit(moments.whitener, moments.counts, ridge)
 
 
@@ -76,7 +76,7 @@ def support_ridge(moments: Moments, gram: Array, ridge: Scalar | None) -> Array:
     """
     eps = float(jnp.finfo(gram.dtype).eps)
     prior = least_evidence(moments, *(() if ridge is None else (eps**0.5, eps / 10)))
-    diagonal = moments.traits.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
+    diagonal = moments.one_hot & (gram == jnp.diag(jnp.diag(gram))).all()
     return default_ridge(gram[None], prior[None], diagonal)[0]
 
 
@@ -86,6 +86,7 @@ def tried_features(moments: Moments, ridge: Scalar | None) -> Array:
     That is every action that occurs; but on one-hot features under the default ridge, only those
     taken in the state.
     """
+    present = moments.counts[:, None] > 0
     visited = jnp.diagonal(moments.mean("x", "x"), axis1=1, axis2=2) > 0
-    somewhere = (moments.counts[:, None] > 0) & (visited.any(axis=0) | ~moments.traits.one_hot)
-    return jnp.where(moments.traits.one_hot & (ridge is None), visited, somewhere)
+    in_table = visited if ridge is None else present & visited.any(axis=0)
+    return jnp.where(moments.one_hot, in_table, present)

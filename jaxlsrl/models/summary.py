@@ -72,10 +72,7 @@ class Log:
     def of(data: Transitions, features: FeatureMap) -> "Log":
         if not isinstance(data, Transitions):
             raise TypeError(f"data must be Transitions, not {type(data).__name__}.")
-        unused = dict.fromkeys(("episode", "start", "propensity"))
-        return Log(
-            row_tools.padded(data.unchecked(**unused)), base.as_feature_map(features, data.obs)
-        )
+        return Log(row_tools.for_planning(data), base.as_feature_map(features, data.obs))
 
     def summary(self, discount: Array) -> Moments:
         """The moments to plan from, in which every step is discounted by `discount` once."""
@@ -97,7 +94,7 @@ def _summary(
     data: Transitions, features: FeatureMap, partition: Partition | None, discount: Array | None
 ) -> Moments:
     arrays, read = _feature_source(data, features)
-    basis = survey(data, arrays, read, None)
+    basis = survey(data, features, arrays, read, None)
     factors = Partial(_factors, read, basis.whitener, basis.whitener, basis.origin, discount)
     timed = data.duration is not None and discount is None
     return _moments(data, features, basis, factors, arrays, partition, timed)
@@ -111,7 +108,7 @@ def summary_and_rows(
     This is for use inside compiled code. Without `keep_next`, y is used tile by tile, not stored.
     """
     arrays, read = _feature_source(log.data, log.features)
-    basis = survey(log.data, arrays, read, ridge)
+    basis = survey(log.data, log.features, arrays, read, ridge)
     rows = tiles.map_rows(
         Partial(_read_whitened, read, basis.whitener), arrays, len(basis.whitener)
     )

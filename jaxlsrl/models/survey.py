@@ -1,6 +1,7 @@
 """The first pass over a log's rows, which finds the basis that the second multiplies in."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -11,7 +12,8 @@ from jax.tree_util import Partial
 from jaxlsrl._jax import loops
 from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.models.moments import Traits
+from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.models.moments import Traits, may_be_one_hot
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.precision import positive_or_one
 
@@ -26,12 +28,20 @@ class Survey(NamedTuple):
     traits: Traits
 
 
-def survey(data: Transitions, arrays: R, read: Callable[[R], Rows], ridge: Array | None) -> Survey:
+def survey(
+    data: Transitions,
+    features: FeatureMap,
+    arrays: R,
+    read: Callable[[R], Rows],
+    ridge: Array | None,
+) -> Survey:
     """`read` turns any tile of the row-aligned `arrays` into rows of features."""
     data, arrays, read, ridge = jax.lax.stop_gradient((data, arrays, read, ridge))
     n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
     indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
-    sides, dense_tiles = tiles.sum_rows(Partial(_signed_rows, read), indexed, real, n)
+    sides, dense_tiles = tiles.sum_rows(
+        Partial(partial(_signed_rows, may_be_one_hot(features, n)), read), indexed, real, n
+    )
     sketch, ones = (jnp.vstack([whitening.sketch(x, n) for x in pair]) for pair in sides)
     total = positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
     one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
@@ -63,7 +73,7 @@ def _unit(sketch: Array, ones: Array) -> Array:
 
 
 def _signed_rows(
-    read: Callable[[R], Rows], tile: tuple[R, Array], filled: Array
+    may_be_table: bool, read: Callable[[R], Rows], tile: tuple[R, Array], filled: Array
 ) -> tuple[list[list[Array]], Array]:
     """A tile's φ(s) and φ(s') with random signs, the signs alone, and 1 unless all are one-hot."""
     rows, index = read(tile[0]), tile[1]
@@ -78,9 +88,9 @@ def _signed_rows(
         return (jnp.stack(active) <= 1).all()
 
     # Most features give themselves away in the first row.
-    verdict = loops.cond(
-        one_hot(rows.obs[:1]), one_hot, lambda *_: jnp.array(False), rows.obs, rows.next_obs
-    )
+    verdict = no = jnp.array(False)
+    if may_be_table:
+        verdict = loops.cond(one_hot(rows.obs[:1]), one_hot, lambda *_: no, rows.obs, rows.next_obs)
     return [[signs[0] * rows.obs, signs[1] * rows.next_obs], signs], 1 - verdict.astype(
         weight.dtype
     )

@@ -14,13 +14,6 @@ from jaxlsrl.numerics.precision import positive_or_one, power_of_two
 MAX_DENSE_UNKNOWNS = 10_000
 
 
-@jax.jit  # so that each size is traced once
-def _lu_solve(matrix: Array, rhs: Array) -> Array:
-    """Rows are brought to one size first, or heavily weighted equations would drown the others."""
-    scale = 1 / power_of_two(positive_or_one(jnp.abs(matrix).max(axis=1)))
-    return lu_solve(scale[:, None] * matrix, (scale * rhs.T).T)
-
-
 def solve(matrix: Array, rhs: Array) -> Array:
     """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`."""
     matrix, rhs = loops.varying_like(lambda: (matrix, rhs))((matrix, rhs))
@@ -28,8 +21,8 @@ def solve(matrix: Array, rhs: Array) -> Array:
     return lax.custom_linear_solve(
         lambda x: matrix @ x,
         rhs,
-        solve=lambda _, b: _lu_solve(fixed, b),
-        transpose_solve=lambda _, b: _lu_solve(fixed.T, b),
+        solve=lambda _, b: lu_solve(fixed, b),
+        transpose_solve=lambda _, b: lu_solve(fixed.T, b),
     )
 
 
@@ -61,12 +54,16 @@ class DenseSystem:
 
     matrix: Array
     rhs: Array
+    weight: Array | None = None  # of each equation; unless divided out, the heavy drown the light
 
     def error(self, x: Array) -> Array:
         return self.matrix @ x - self.rhs
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
-        return solve(self.matrix, rhs)
+        if self.weight is None:
+            return solve(self.matrix, rhs)
+        scale = 1 / power_of_two(positive_or_one(lax.stop_gradient(self.weight)))
+        return solve(scale[:, None] * self.matrix, scale * rhs)
 
 
 @pytree
@@ -80,6 +77,10 @@ class BlockDiagonal:
     def of(blocks: Array) -> "BlockDiagonal":
         identity = jnp.broadcast_to(jnp.eye(blocks.shape[-1], dtype=blocks.dtype), blocks.shape)
         return BlockDiagonal(blocks, solve_blocks(blocks, identity))
+
+    @property
+    def diagonal(self) -> Array:
+        return jnp.diagonal(self.blocks, axis1=1, axis2=2).ravel()
 
     def times(self, x: Array) -> Array:
         return _blockwise(self.blocks, x)

@@ -119,7 +119,7 @@ class _Custom(Equations):
             raise ValueError(
                 f"system must give shapes {(m, m)} and {(m,)}, not {A.shape} and {b.shape}."
             )
-        return DenseSystem(A + block_diagonal(self.ridge), b)
+        return DenseSystem(A + block_diagonal(self.ridge), b, self.gram.diagonal)
 
     def system(self, sums: PyTree) -> System:
         return cast(DenseSystem, sums)

@@ -107,7 +107,8 @@ class StateValues(Equations):
     def system(self, sums: PyTree) -> System:
         """Step 2, an action at a time: A = G − γ Σ G[a] (Fᵃ)ᵀ and b = Σ G[a] fᵃ."""
         G = cast(Array, sums)
-        return DenseSystem(self.ridged.blocks[0] - G @ self.gamma_F, G @ self.f + self.pull)
+        A, b = self.ridged.blocks[0] - G @ self.gamma_F, G @ self.f + self.pull
+        return DenseSystem(A, b, self.ridged.diagonal)
 
     def norm(self, error: Array) -> Array:
         return self.ridged.dual_norm(error)

@@ -218,8 +218,10 @@ def _build(
         change = basis_change(moments, based.whitener)
         return (psi.reshape(-1, n) @ change).reshape(psi.shape), phi @ change, W
 
-    count = len(jax.eval_shape(sigma)[2])
-    psi, phi, W = either(basis.table, lambda: _states(based, fitted, count), sigma)
+    def states() -> tuple[Array, Array, Array]:
+        return _states(based, fitted, len(jax.eval_shape(sigma)[2]))
+
+    psi, phi, W = sigma() if basis.table is False else either(basis.table, states, sigma)
     points = Points(psi, phi, W, allowed_actions(phi, basis.tried), 1.0)
     return Problem.of(
         ActionValues(points, fitted, settings.discount), basis, settings, moments.valid

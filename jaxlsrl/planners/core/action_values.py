@@ -114,7 +114,7 @@ class ActionValues(Equations):
     def system(self, sums: PyTree) -> System:
         ahead = self._left_as_psi(self.regression.to_psi(cast(Array, sums).T).T)
         A = block_diagonal(self.regression.H.blocks) - self.discount * ahead
-        return DenseSystem(A, self.regression.b)
+        return DenseSystem(A, self.regression.b, self.regression.H.diagonal)
 
     def norm(self, error: Array) -> Array:
         return self.regression.H.dual_norm(error)

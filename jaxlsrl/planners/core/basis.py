@@ -20,7 +20,7 @@ class Basis:
 
     features: FeatureMap
     space: Space = static()
-    table: Array  # whether the features are one-hot
+    table: Array | bool  # whether the features are one-hot
     tried: Array  # (A, n)
     counts: Array  # (A,) the weight of each action's rows
     usage: Array  # (A, n) the sum of their features, in this basis
@@ -84,7 +84,7 @@ class Whitened(Basis):
     @staticmethod
     def of(moments: Moments, tried: Array, level: Array) -> "Whitened":
         table, counts, means = (
-            moments.traits.one_hot,
+            moments.one_hot,
             moments.mean("1", "1")[:, 0, 0],
             moments.mean("1", "x")[:, 0],
         )

@@ -68,33 +68,46 @@ def no_prior(moments: Moments) -> Prior:
 def default_prior(moments: Moments, discount: Array) -> Prior:
     """The level and the pull that go with the default ridge."""
     x, xx, xy = moments.mean("x", "1")[..., 0], moments.mean("x", "x"), moments.mean("x", "y")
-    y, yy = moments.mean("1", "y").sum(axis=(0, 1)), jnp.diag(moments.mean("y", "y").sum(axis=0))
-    one_hot, unit = moments.traits.one_hot, moments.whiten(moments.traits.unit[None])[0]
+    unit = moments.whiten(moments.traits.unit[None])[0]
+    origin, exits = moments.origin * unit.any(), None
+    if moments.one_hot is not False:
+        origin, exits = _exits(moments, origin, discount)
+    kept = moments.origin - origin
+    rewards = moments.mean("x", "r")[..., 0] + kept * x
+    # `drift` is 0, as the features make a constant. Its gradient is not, as they might cease to.
+    level, drift = origin / (1 - discount), (xx - discount * xy) @ unit - (1 - discount) * x
+    rewards -= level * (drift - jax.lax.stop_gradient(drift))
+    pull = (moments.mean("1", "r").sum() + kept) / (1 - discount) * unit
+    if exits is None:
+        return Prior(level, rewards, pull, pull, jnp.array(False))
+    q, v = (jnp.where(moments.one_hot, own, pull) for own in (exits.q, exits.v))
+    return Prior(level, rewards + exits.rewards, q, v, exits.exits)
 
-    # In a table, each state's feature has one height, and `per_state` is its inverse.
-    per_state = y / positive_or_one(yy)
-    tried = jnp.diagonal(xx, axis1=1, axis2=2) > 0
-    unknown = one_hot & (y > 0) & ~tried.any(axis=0)
-    left = x.sum(axis=0) / positive_or_one(jnp.diag(xx.sum(axis=0)))
-    unlisted = moments.unlisted * jnp.diag(moments.whitener) / positive_or_one(moments.counts.sum())
+
+def _exits(moments: Moments, origin: Array, discount: Array) -> tuple[Array, Prior]:
+    """The origin, and what a table's states that are never left add to the prior."""
+    x, xx, xy = moments.mean("x", "1")[..., 0], moments.mean("x", "x"), moments.mean("x", "y")
+    y, yy = moments.mean("1", "y").sum(axis=(0, 1)), jnp.diag(moments.mean("y", "y").sum(axis=0))
+    tried, total = jnp.diagonal(xx, axis1=1, axis2=2) > 0, moments.counts.sum()
+    unknown = moments.one_hot & (y > 0) & ~tried.any(axis=0)
+    # Each state's feature has one height, and these weights make it 1.
+    reached, left = (
+        y / positive_or_one(yy),
+        x.sum(axis=0) / positive_or_one(jnp.diag(xx.sum(axis=0))),
+    )
+    unlisted = moments.unlisted * jnp.diag(moments.whitener) / positive_or_one(total)
     table = Table(
         tried,
         moments.mean("x", "r")[..., 0] / positive_or_one(x),
-        (xy @ jnp.where(unknown, per_state, left) + unlisted) / positive_or_one(x),
+        (xy @ jnp.where(unknown, reached, left) + unlisted) / positive_or_one(x),
         xy @ unknown + unlisted > 0,
-        # Rounding must not decide between two counts.
-        1.0001 * y * per_state * moments.counts.sum() * one_hot,
+        1.0001 * unknown * y * reached * total,  # rounding must not take a count below a threshold
         moments.traits.endless,
     )
     ended = endings(table)
-    origin = moments.origin * (unit.any() & ~ended.any())
-    table = table._replace(reward=table.reward + (moments.origin - origin))
-    lowest = lowest_value(table, discount)
-    mean = moments.mean("1", "r").sum() + (moments.origin - origin)
-    pull = jnp.where(one_hot, lowest * per_state * ~ended, mean / (1 - discount) * unit)
-
-    # `drift` is 0, as the features make a constant. Its gradient is not, as they might cease to.
-    level, drift = origin / (1 - discount), (xx - discount * xy) @ unit - (1 - discount) * x
-    rewards = moments.mean("x", "r")[..., 0] + (moments.origin - origin) * x
-    rewards += discount * lowest * unlisted - level * (drift - jax.lax.stop_gradient(drift))
-    return Prior(level, rewards, jnp.where(one_hot & ~unknown, 0, pull), pull, table.leaves.any())
+    origin *= ~ended.any()
+    lowest = lowest_value(table._replace(reward=table.reward + (moments.origin - origin)), discount)
+    pull = lowest * reached * ~ended
+    return origin, Prior(
+        origin, discount * lowest * unlisted, pull * unknown, pull, table.leaves.any()
+    )

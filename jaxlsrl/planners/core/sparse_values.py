@@ -17,7 +17,13 @@ from jaxlsrl._jax.types import PyTree
 from jaxlsrl.features.base import Sparse
 from jaxlsrl.numerics.bins import Bins
 from jaxlsrl.numerics.krylov import solve_iteratively
-from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS, BlockDiagonal, block_diagonal, solve
+from jaxlsrl.numerics.linear import (
+    MAX_DENSE_UNKNOWNS,
+    BlockDiagonal,
+    DenseSystem,
+    block_diagonal,
+    solve,
+)
 from jaxlsrl.planners.core.equations import Choice, Equations, Sums, System
 from jaxlsrl.planners.core.sparse_rows import SparseRows, gather
 
@@ -114,9 +120,8 @@ class TableValues(SparseValues):
             matrix *= ~jnp.eye(
                 m, dtype=bool
             )  # the diagonal follows from the exact sums of the rows
-            return solve(
-                matrix + jnp.diag(system.apply(jnp.ones_like(rhs)) - matrix.sum(axis=1)), rhs
-            )
+            matrix += jnp.diag(system.apply(jnp.ones_like(rhs)) - matrix.sum(axis=1))
+            return DenseSystem(matrix, rhs, self.diagonal).solve(rhs)
         edges = _edges(m, target.ravel(), ahead.indices.ravel(), lax.stop_gradient(share).ravel())
         sweep = partial(_sweeps, lax.stop_gradient(self.diagonal), *edges[2:])
         sweeps = (partial(sweep, *edges[:2]), partial(sweep, *edges[1::-1]))
