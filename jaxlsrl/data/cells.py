@@ -21,14 +21,14 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 def tidy(cell: object) -> object:
     """The cell as a plain Python value, or None if it is blank."""
+    if type(cell) is str:
+        return cell if cell.strip() else None
     if isinstance(cell, np.datetime64 | np.timedelta64):
         cell = cell.astype(f"{cell.dtype.kind}8[us]")  # finer units would become integers
     if hasattr(cell, "__array__"):
         cell = np.asanyarray(cell).tolist()
-    if isinstance(cell, bytes):
-        cell = cell.decode()
-    if isinstance(cell, str):
-        return cell if cell.strip() else None
+    if isinstance(cell, bytes | str):
+        return tidy(cell.decode() if isinstance(cell, bytes) else str.__str__(cell))
     is_null = type(cell).__name__ in ("NAType", "NaTType")
     return None if is_null or (not isinstance(cell, list | tuple | dict) and cell != cell) else cell
 

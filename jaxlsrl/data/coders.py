@@ -15,7 +15,7 @@ from jaxlsrl.data import cells, ids
 from jaxlsrl.data.column import NO_DATE, NO_NUMBER, Column, moments, numbers
 
 Kind: TypeAlias = Literal["measurement", "date", "flag", "blank", "level", "code", "tag", "id"]
-Blocks: TypeAlias = Callable[[slice], np.ndarray]  # from some rows to their coded columns
+Blocks: TypeAlias = Callable[[np.ndarray], np.ndarray]  # from row numbers to their coded columns
 Coded = TypeVar("Coded", np.ndarray, Array)
 
 NEW = "<new>"  # what a category that the log never had turns back into
@@ -132,7 +132,8 @@ class Numbers(Coder):
             return values
         blank = np.isnan(values)
         marks = [blank[:, gap].any(axis=1) for gap in self.gaps]
-        blank[:, np.setdiff1d(range(self.size), np.concatenate(self.gaps))] = False
+        if sum(map(len, self.gaps)) < self.size:  # where the log had no blank, NaN stays
+            blank &= np.isin(range(self.size), np.concatenate(self.gaps))
         return np.column_stack([np.where(blank, self.fills, values), *marks])
 
     def decode(self, block: np.ndarray) -> np.ndarray:

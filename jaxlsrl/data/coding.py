@@ -9,15 +9,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.data import cells, frames, ids
-from jaxlsrl.data.coders import Coded, Coder, Flags, Ids, Kind, Numbers
+from jaxlsrl.data.coders import Blocks, Coded, Coder, Flags, Ids, Kind, Numbers
 from jaxlsrl.data.column import Column
 from jaxlsrl.data.frames import Frame, Table
 
-_CHUNK = 2**18  # numbers written at a time, which stay in the cache
+_CHUNK = 2**19  # numbers written at a time, which stay in the cache
 
 
 @saved_as("coding")
@@ -111,31 +110,36 @@ class Coding:
             if isinstance(coder, Numbers) and not coder.gaps:
                 leaf.require(np.arange(len(leaf)), " The other log had no blanks in it.")
 
-    def encode(
-        self, leaves: Sequence[Column], dtype: DTypeLike | None = None, strict: bool = True
-    ) -> np.ndarray:
-        """The coded rows. Unless `strict`, a bad cell gives NaN."""
-        count, step = len(leaves[0]), max(_CHUNK // len(self.kinds), 1)
+    def encoder(self, leaves: Sequence[Column], strict: bool = True) -> Blocks:
+        """A function from row numbers to coded floats. Unless `strict`, a bad cell gives NaN."""
         blocks = [x.blocks(leaf, strict) for x, leaf in zip(self.columns, leaves, strict=True)]
-        coded = np.empty((count, len(self.kinds)), dtype or self.exact_type)
-        with np.errstate(over="ignore"):  # an overflow is reported afterwards, with its row
-            for start in range(0, count, step):
-                rows = slice(start, start + step)
-                for block, place in zip(blocks, self.slices, strict=True):
-                    coded[rows, place] = block(rows)
-        return (coded if dtype else self.narrowed(coded)).reshape(count, *self.shape)
+        dtype, step = self._type_for(leaves), max(_CHUNK // len(self.kinds), 1)
+
+        def encode(rows: np.ndarray) -> np.ndarray:
+            coded = shareable((len(rows), len(self.kinds)), dtype)
+            with np.errstate(over="ignore"):  # an overflow is reported afterwards, with its row
+                for at in range(0, len(rows), step):
+                    for block, place in zip(blocks, self.slices, strict=True):
+                        coded[at : at + step, place] = block(rows[at : at + step])
+            return coded.reshape(len(rows), *self.shape)
+
+        return encode
+
+    def encode(self, leaves: Sequence[Column]) -> np.ndarray:
+        """All the rows, coded."""
+        return self.narrowed(self.encoder(leaves)(np.arange(len(leaves[0]))))
 
     @property
-    def exact_type(self) -> np.dtype:
+    def _exact_type(self) -> np.dtype:
         """A float type that holds all that is kept of the coded values."""
         return np.dtype(float) if self._integer else jax.dtypes.canonicalize_dtype(float)
 
-    def type_for(self, leaves: Sequence[Column]) -> np.dtype:
-        """`exact_type`, except that columns of float32 stay so."""
+    def _type_for(self, leaves: Sequence[Column]) -> np.dtype:
+        """`_exact_type`, except that columns of float32 stay so."""
         if self.is_plain and all(leaf.kind in "biuf" for leaf in leaves):
             common = np.result_type(*(leaf.values for leaf in leaves))
-            return common if common == np.float32 else self.exact_type
-        return self.exact_type
+            return common if common == np.float32 else self._exact_type
+        return self._exact_type
 
     def narrowed(self, coded: np.ndarray) -> np.ndarray:
         """Integers stay integers, of which float32 would merge the large ones."""
@@ -184,7 +188,7 @@ class Coding:
                 many = _depth(cell) > coder.depth
                 problem = "but the dict's other values are single cells." if many else coder.problem
                 raise ValueError(f"Column {coder.name!r} holds {cell!r}, {problem}") from None
-        return self.narrowed(np.array(row, self.exact_type)).reshape(self.shape)
+        return self.narrowed(np.array(row, self._exact_type)).reshape(self.shape)
 
     def by_position(self, obs: np.ndarray) -> np.ndarray:
         """Codes an array that holds the cells in the log's order. Coded rows are left alone."""
@@ -231,6 +235,13 @@ class Coding:
         """A batch of coded observations as the kind of table that the log was."""
         paths = [coder.path for coder in self.columns]
         return frames.make_frame(_nested(paths, self.decode(obs)), self.library)
+
+
+def shareable(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX can take over on a CPU without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    space = np.empty(size + 64, np.uint8)
+    return space[-space.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _depth(value: Any) -> int:

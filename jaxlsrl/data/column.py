@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -126,7 +127,9 @@ class Column:
         """The cells, with NaN, NaT or None for blanks."""
         if self.levels is not None:
             return np.fromiter(self.levels, object, len(self.levels))[self.values]
-        if not self.missing.any():
+        if not self.missing.any() or (
+            self.kind == "f" and np.isnan(self.values[self.missing]).all()
+        ):
             return self.values
         blank = self.values.dtype.type("NaT", "s") if self.kind in "mM" else np.nan
         return np.where(self.missing, blank, self.values.T).T
@@ -203,6 +206,8 @@ def numbers(column: Column, problem: str = NO_NUMBER) -> Column:
         column.refuse(int(column.missing.argmin()), "which is a time, not a number.")
     if column.levels is None:
         return column
+    if (read := _at_once(column, _plain_numbers)) is not None:
+        return read
     found = column.each(lambda x: None if (x := cells.number(x)) is None else _shaped(x), problem)
     shapes = [getattr(x, "shape", ()) for x in found if x is not None]
     usual = Counter(shapes).most_common(1)[0][0] if shapes else ()
@@ -218,6 +223,34 @@ def numbers(column: Column, problem: str = NO_NUMBER) -> Column:
     return dataclasses.replace(read, rows=column.rows)
 
 
+def _at_once(column: Column, parse: Callable[[list[str]], np.ndarray]) -> Column | None:
+    """Parses clean text in one call, which is ten times as fast as cell by cell; or else None."""
+    words: list[Any] = column.present
+    if set(map(type, words)) != {str}:
+        return None
+    try:
+        values = parse(words)
+    except (ValueError, OverflowError):
+        return None
+    place = np.cumsum([level is not None for level in column.levels or ()]) - 1
+    read = of_array(column.name, values[place[column.values]], column.missing)
+    return dataclasses.replace(read, rows=column.rows)
+
+
+def _plain_numbers(words: list[str]) -> np.ndarray:
+    if not re.fullmatch(r"[-+\d.eE ]*", text := "".join(words)):
+        raise ValueError
+    kind = float if re.search("[.eE]", text) else int
+    return np.fromiter(map(kind, words), kind, len(words))
+
+
+def _plain_dates(words: list[str]) -> np.ndarray:
+    if min(map(len, words)) < len("2024-01-31") or any(word[4] != "-" for word in words):
+        raise ValueError
+    with warnings.catch_warnings(action="ignore"):  # that it converts other time zones to UTC
+        return np.array(words, "M8[us]")
+
+
 def _shaped(x: cells.Number) -> float | np.ndarray:
     return np.array(x) if isinstance(x, list) else x
 
@@ -231,7 +264,10 @@ def flags(column: Column) -> Column:
 
 def moments(column: Column) -> Column:
     """Dates, or lengths of time."""
-    return column if column.kind in "mM" else column.parsed(cells.moment, NO_DATE)
+    if column.kind in "mM":
+        return column
+    read = _at_once(column, _plain_dates)
+    return column.parsed(cells.moment, NO_DATE) if read is None else read
 
 
 def times(column: Column) -> Column:

@@ -19,9 +19,10 @@ def _faults(xp: ModuleType, fields: Mapping[str, Any], num_actions: int) -> Iter
     yield "terminal", real & (terminal != ended.astype(terminal.dtype)), "is neither true nor false"
     continuing = real & ~ended
     for name, rows in [("obs", real), ("reward", real), ("next_obs", continuing)]:
-        finite = xp.isfinite(fields[name])
-        if xp is not np or not finite.all():  # NumPy is slow along a short axis
-            yield name, rows & ~finite.reshape(len(rows), -1).all(axis=1), "is NaN or infinite"
+        values = fields[name].reshape(len(rows), -1)
+        # NumPy is slow along a short axis, and a flag for each number would cost memory.
+        if xp is not np or not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+            yield name, rows & ~xp.isfinite(values).all(axis=1), "is NaN or infinite"
     for name, rows in [("action", real), ("next_action", continuing)]:
         if (action := fields[name]) is not None:
             known = (action >= 0) & (action < num_actions)

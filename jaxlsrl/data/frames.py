@@ -78,7 +78,16 @@ def _of_series(name: str, source: Any) -> Column:
         values = series.to_numpy()
         if values.dtype != object:
             return column.of_array(name, values)
-    return column.of_objects(name, series.to_list())
+    is_text = dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum)
+    if not is_text or str(getattr(source, "dtype", "")) == "object" or series.is_null().all():
+        return column.of_objects(name, series.to_list())
+    if hasattr(source, "factorize"):  # several times as fast as what narwhals does for pandas
+        index, levels = source.factorize(use_na_sentinel=False)
+        return column.of_levels(name, levels.tolist(), index.astype(np.int32))
+    levels = series.drop_nulls().unique().to_list()
+    index = series.replace_strict(levels, [*range(len(levels))], default=len(levels))
+    levels += [None] * bool(series.null_count())
+    return column.of_levels(name, levels, index.to_numpy().astype(np.int32))
 
 
 class Table:

@@ -64,9 +64,9 @@ def coder_for(path: Path, parts: Sequence[Column], reading: Reading | None = Non
     if chosen == "id":
         return ids_for(path, whole)
     if chosen == "date":
-        dates = column.joined([column.moments(part) for part in parts]).kind != "m"
-        times = Times(path, dates=dates)
-        return _measured(times, np.concatenate([times.read(part) for part in parts]), dates)
+        whole = column.joined([column.moments(part) for part in parts])
+        times = Times(path, dates=whole.kind != "m")
+        return _measured(times, times.read(whole), times.dates)
     problem = column.NO_NUMBER + ("" if reading else _OVERRIDE.format(whole.name, "category"))
     read = [_finite(column.numbers(part, problem)) for part in parts]
     if len({part.values.shape[1:] for part in read if not part.missing.all()}) > 1:
@@ -88,14 +88,14 @@ def _reading(whole: Column) -> Reading:
         if whole.kind == "b" and whole.values.ndim == 1:
             return "flag"
         return "date" if whole.kind in "mM" else "number"
-    filled = [cell for cell in whole.present if not cells.is_blank_word(cell)]
-    if not filled:
-        return "category"
     if _mostly(whole, cells.is_list):
         return "tags" if _mostly(whole, _has_words, of=_has_items) else "number"
     if _mostly(whole, _is_date):
         return "date"
-    words = {cells.text(cell).lower() for cell in filled}
+    if _mostly(whole, _is_measurement) and _mostly(whole, _is_number):
+        return "number"
+    if not (words := {cells.text(cell).lower() for cell in whole.present} - cells.BLANK_WORDS):
+        return "category"
     if words <= {"true", "false", "yes", "no"} or words in ({"t", "f"}, {"y", "n"}):
         return "flag"
     if all(map(cells.INTEGER.fullmatch, words)) and any(re.match(r"0\d|\d{20}", x) for x in words):

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from jaxlsrl.data import column, inference
-from jaxlsrl.data.coders import Categories, Coder, Flags, Numbers
-from jaxlsrl.data.coding import Coding
+from jaxlsrl.data.coders import Blocks, Categories, Coder, Flags, Numbers
+from jaxlsrl.data.coding import Coding, shareable
 from jaxlsrl.data.column import Column
 from jaxlsrl.data.frames import Table, plain
 from jaxlsrl.data.inference import Reading
@@ -70,19 +70,23 @@ def coded(
         sides += [(ahead, rows[~final])] if not final.all() else []
     coding = _infer(table, sides, read_as) if like is None else _checked(like, sides, read_as)
 
-    def encode(side: Observed) -> tuple[np.ndarray, np.ndarray]:
-        leaves = coding.leaves(_in_order(coding, here, side.columns))
-        values = coding.encode(leaves, coding.type_for(leaves), strict=False)
-        bad = np.isnan(values).reshape(len(values), -1).any(axis=1)
-        values[bad] = 0
-        return coding.narrowed(values), bad | side.missing
+    def encoder(side: Observed) -> Blocks:
+        return coding.encoder(coding.leaves(_in_order(coding, here, side.columns)), strict=False)
 
-    values, bad = encode(here)
-    obs = values[rows]
-    values, bad = (values, bad) if ahead is None else encode(ahead)
-    next_obs = values[next_rows]
-    next_obs[final & bad[next_rows]] = obs[final & bad[next_rows]]
-    return obs, next_obs, dataclasses.replace(coding, library=table.library)
+    obs = (encode := encoder(here))(rows)
+    if ahead is None:  # most next observations have just been coded, as those of the next rows
+        next_obs = shareable(obs.shape, obs.dtype)
+        next_obs[:-1] = obs[1:]
+        others = np.append(next_rows[:-1] != rows[1:], True)
+        next_obs[others] = encode(next_rows[others])
+    else:
+        next_obs = encoder(ahead)(rows)
+    ends = np.flatnonzero(final)
+    unusable = np.isnan(next_obs[ends]).any(axis=tuple(range(1, obs.ndim)))
+    ends = ends[unusable | (ahead or here).missing[next_rows[ends]]]
+    next_obs[ends] = obs[ends]
+    coding = dataclasses.replace(coding, library=table.library)
+    return coding.narrowed(obs), coding.narrowed(next_obs), coding
 
 
 def _in_order(coding: Coding, here: Observed, columns: Sequence[Column]) -> list[Column]:

@@ -54,10 +54,7 @@ def coded(now: Parts, later: Parts) -> tuple[np.ndarray, np.ndarray, Coding | No
         for path, sides, text in zip(now, leaves, is_text, strict=True)
     ]
     coding = Coding.of(inference.within_budget(coders, leaves))
-    obs, next_obs = (
-        coding.narrowed(coding.encode(side, coding.type_for(side)))
-        for side in zip(*leaves, strict=True)
-    )
+    obs, next_obs = map(coding.encode, zip(*leaves, strict=True))
     return obs, next_obs, coding
 
 

@@ -163,7 +163,7 @@ def from_table(
             fields["obs"], fields["next_obs"], counts, cut[keep]
         )
         changed["end an episode, as their next state is never left"] = kept[fields["terminal"]]
-    for name in ("obs", "next_obs"):  # one at a time, so that memory holds one spare copy
+    for name in ("obs", "next_obs"):  # or Transitions would copy them
         fields[name] = jax.device_put(fields[name])
     readings = {coder.name: str(coder) for coder in coding.columns}
     report = Report(kept, _sorted(dropped), _sorted(changed), readings)
