@@ -4,6 +4,7 @@ import ast
 import datetime
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import SupportsFloat, TypeAlias
 
@@ -44,6 +45,11 @@ def text(cell: object) -> str:
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return str(cell).strip()
+
+
+def loose(word: str) -> str:
+    """A name without what a slip in typing or copying changes."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".")
 
 
 def number(cell: object) -> Number | None:

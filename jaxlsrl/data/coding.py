@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.data import cells, frames, ids
-from jaxlsrl.data.coders import Blocks, Coded, Coder, Flags, Ids, Kind, Numbers
+from jaxlsrl.data.categories import Flags
+from jaxlsrl.data.coders import Blocks, Coded, Coder, Ids, Kind, Numbers
 from jaxlsrl.data.column import Column
 from jaxlsrl.data.frames import Frame, Table
 
@@ -28,11 +29,13 @@ class Coding:
         columns: a coder for each source column, in the order of the coded ones.
         shape: that of one coded observation.
         library: whose data frame the log was, or "dict".
+        zones: the name and time zone of each column that had one.
     """
 
     columns: tuple[Coder, ...]
     shape: tuple[int, ...]
     library: str = dataclasses.field(default="dict", compare=False)
+    zones: tuple[tuple[Hashable, str], ...] = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def of(cls, columns: Sequence[Coder]) -> "Coding":
@@ -44,6 +47,11 @@ class Coding:
 
     def __repr__(self) -> str:
         return f"Coding({'; '.join(f'{x.name}: {x}' for x in self.columns)})"
+
+    @property
+    def readings(self) -> dict[str, str]:
+        """How each source column is read, in words."""
+        return {coder.name: str(coder) for coder in self.columns}
 
     @cached_property
     def kinds(self) -> tuple[Kind, ...]:
@@ -85,7 +93,7 @@ class Coding:
         if not (self.is_plain and other.is_plain):
             return False
         if isinstance(ours := self.columns[0], Ids) and isinstance(theirs := other.columns[0], Ids):
-            return ours.integer == theirs.integer
+            return (ours.integer, ours.trimmed) == (theirs.integer, theirs.trimmed)
         a, b = ([frames.plain(name) for name in x.sources] for x in (self, other))
         shared = set(a) & set(b)
         return len(a) == len(b) and all(x == y or not {x, y} & shared for x, y in zip(a, b))  # noqa: B905
@@ -196,13 +204,15 @@ class Coding:
         numeric = obs.dtype.kind in "biuf" and not isinstance(self.columns[0], Ids)
         if numeric and (len(self.kinds) == sum(sizes) or obs.shape[-1:] == self.shape):
             return obs
+        if len(sizes) == 1 and obs.size and isinstance(x := obs.flat[0], str) and cells.is_list(x):
+            sizes = [1]  # each string spells a whole cell
         if sum(sizes) == 1 and (obs.shape[-1:] != (1,) or self.shape != (1,)):
             obs = obs[..., None]
         if obs.shape[-1:] != (sum(sizes),):
             return obs
         parts = np.split(obs.reshape(-1, sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
         leaves = map(frames.read_column, (coder.name for coder in self.columns), parts)
-        return self.encode(list(leaves)).reshape(*obs.shape[:-1], *self.shape)
+        return self.encode(list(leaves)).reshape(obs.shape[:-1] + self.shape)
 
     def without_offsets(self, obs: Coded) -> Coded:
         """Subtracts the offsets from numbers that still have them, and so are far too large."""
@@ -226,6 +236,14 @@ class Coding:
         each = (x.known(flat[..., at]) for x, at in zip(self.columns, self.slices, strict=True))
         return reduce(lambda a, b: a & b, each)
 
+    def require_finite(self, obs: np.ndarray) -> None:
+        """Raises for the first coded observation that holds a NaN or an infinity."""
+        for row, place in np.argwhere(~np.isfinite(obs.reshape(-1, len(self.kinds))))[:1]:
+            raise ValueError(
+                f"No action could be chosen: column {self.sources[place]!r} is blank, NaN or "
+                f"infinite in row {row}. A number may be blank only where the log had blanks."
+            )
+
     def decode(self, obs: np.ndarray) -> list[np.ndarray]:
         """The cells of each source column, for a batch of coded observations."""
         flat = obs.reshape(-1, len(self.kinds))
@@ -234,7 +252,7 @@ class Coding:
     def as_frame(self, obs: np.ndarray) -> Frame:
         """A batch of coded observations as the kind of table that the log was."""
         paths = [coder.path for coder in self.columns]
-        return frames.make_frame(_nested(paths, self.decode(obs)), self.library)
+        return frames.make_frame(_nested(paths, self.decode(obs)), self.library, dict(self.zones))
 
 
 def shareable(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -67,6 +67,16 @@ class Column:
             return np.zeros(len(self), bool)
         return np.array([test(level) for level in self.levels], bool)[self.values]
 
+    def counts(self, key: Callable[[object], T]) -> Counter[T]:
+        """How many rows have each `key` of a cell that is not blank."""
+        column, counts = self.factored(), Counter[T]()
+        for level, count in zip(
+            column.levels or (), np.bincount(column.values).tolist(), strict=False
+        ):
+            if level is not None:
+                counts[key(level)] += count
+        return counts
+
     def take(self, rows: np.ndarray) -> "Column":
         """These row numbers, with only the levels that they have."""
         values, levels = self.values[rows], self.levels

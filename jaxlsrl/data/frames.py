@@ -28,8 +28,15 @@ def is_frame(source: object) -> bool:
     return hasattr(type(source), "columns")
 
 
-def make_frame(columns: Mapping[Any, np.ndarray], library: str) -> Frame:
-    """A table of that library. Further axes become list cells."""
+def make_frame(columns: Mapping[Any, np.ndarray], library: str, zones: Mapping[Any, str]) -> Frame:
+    """A table of that library. Further axes become list cells, and dates go from UTC to `zones`."""
+    if zones:
+        import narwhals
+
+        frame: Any = narwhals.from_native(make_frame(columns, library, {}))  # type: ignore[call-overload]
+        in_utc = {name: narwhals.col(name).dt.replace_time_zone("UTC") for name in zones}
+        moved = (in_utc[name].dt.convert_time_zone(zone) for name, zone in zones.items())
+        return frame.with_columns(*moved).to_native()
     if library == "dict":
         return dict(columns)
     module = importlib.import_module(library)
@@ -60,13 +67,22 @@ def read_column(name: str, source: Any) -> Column:
     return column.of_array(name, np.ma.getdata(values), np.ma.getmaskarray(values))
 
 
+def _as_series(source: Any) -> Any:
+    """A narwhals series, which hides the differences between the libraries; or None."""
+    if library_of(source) == "dict":
+        return None
+    import narwhals
+
+    if library_of(source) == "pyarrow" and not hasattr(source, "chunks"):
+        source = importlib.import_module("pyarrow").chunked_array([source])
+    series = narwhals.from_native(source, series_only=True, pass_through=True)
+    return series if isinstance(series, narwhals.Series) else None
+
+
 def _of_series(name: str, source: Any) -> Column:
     import narwhals
 
-    if type(source).__module__.startswith("pyarrow") and not hasattr(source, "chunks"):
-        source = importlib.import_module("pyarrow").chunked_array([source])
-    series = narwhals.from_native(source, series_only=True, pass_through=True)
-    if not isinstance(series, narwhals.Series):  # an index, or an array of pandas
+    if (series := _as_series(source)) is None:  # an index, or an array of pandas
         return column.of_objects(name, list(source))
     dtype = series.dtype
     if dtype.is_integer() or dtype == narwhals.Boolean:
@@ -84,7 +100,7 @@ def _of_series(name: str, source: Any) -> Column:
     if hasattr(source, "factorize"):  # several times as fast as what narwhals does for pandas
         index, levels = source.factorize(use_na_sentinel=False)
         return column.of_levels(name, levels.tolist(), index.astype(np.int32))
-    levels = series.drop_nulls().unique().to_list()
+    levels = series.drop_nulls().unique(maintain_order=True).to_list()
     index = series.replace_strict(levels, [*range(len(levels))], default=len(levels))
     levels += [None] * bool(series.null_count())
     return column.of_levels(name, levels, index.to_numpy().astype(np.int32))
@@ -130,9 +146,13 @@ class Table:
 
     def is_categorical(self, name: Hashable) -> bool:
         """Whether the column's own type says that it holds categories."""
-        source = self._source[self.resolve(name)]
-        dtype = source.type if library_of(source) == "pyarrow" else getattr(source, "dtype", "")
-        return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+        return type(self._type(name)).__name__ in ("Categorical", "Enum")
+
+    def time_zone(self, name: Hashable) -> str | None:
+        return getattr(self._type(name), "time_zone", None)
+
+    def _type(self, name: Hashable) -> object:
+        return getattr(_as_series(self._source[self.resolve(name)]), "dtype", None)
 
     def __getitem__(self, name: Hashable) -> np.ndarray:
         read = self.column(name)

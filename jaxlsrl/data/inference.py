@@ -10,7 +10,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from jaxlsrl.data import cells, column, ids, labels
-from jaxlsrl.data.coders import Categories, Coder, Flags, Ids, Numbers, Tags, Times
+from jaxlsrl.data.categories import Categories, Flags, Tags
+from jaxlsrl.data.coders import Coder, Ids, Numbers, Times
 from jaxlsrl.data.column import Column
 
 Reading: TypeAlias = Literal["number", "flag", "category", "date", "tags", "id"]
@@ -26,10 +27,14 @@ _DATE_LIKE = re.compile(
 )
 # 1,5 and $3 and (2) and 12% and 5 kg; but not the range 18-25, nor the ordinal 2nd.
 _NUMBER_LIKE = re.compile(
-    r"(?:[^\w\s]{1,3}\s?|(?:USD|EUR|GBP|CHF|JPY|R\$)\s?)?\d[\d.,:'’\s]*(?:[eE][-+]?\d+)?"
-    r"(?!(?:st|nd|rd|th)$)(?P<unit>[^\d\s]{1,8}\d?)?"
+    r"[-+−(~]?(?:(?:[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|[A-Z]{1,2}\$|kr\.?)\s?[-−]?)?"
+    r"[.,]?\d[\d.,:'’\s]*(?:[eE][-+]?\d+)?(?!(?:st|nd|rd|th)$)"
+    r"(?P<unit>[^\d\s_]{1,8}(?:(?<=[a-z])[23])?)?",
+    re.I,
 )
-_OVERRIDE = " If it holds names, pass read_as={{{!r}: {!r}}}."
+# Names made of numbers: the version 1.2.10, a network address, the interval (0, 5].
+NUMBERED_NAME = re.compile(r"\d+(\.(0|[1-9]\d?)){2}|\d+(\.\d+){3}|\(.+, .+\]|\[.+, .+\)")
+OVERRIDE = " To take them as written, pass read_as={{{!r}: {!r}}}."
 
 
 def leaves(path: Path, parts: Sequence[Column]) -> Iterator[tuple[Path, Sequence[Column]]]:
@@ -67,7 +72,7 @@ def coder_for(path: Path, parts: Sequence[Column], reading: Reading | None = Non
         whole = column.joined([column.moments(part) for part in parts])
         times = Times(path, dates=whole.kind != "m")
         return _measured(times, times.read(whole), times.dates)
-    problem = column.NO_NUMBER + ("" if reading else _OVERRIDE.format(whole.name, "category"))
+    problem = column.NO_NUMBER + ("" if reading else OVERRIDE.format(whole.name, "category"))
     read = [_finite(column.numbers(part, problem)) for part in parts]
     if len({part.values.shape[1:] for part in read if not part.missing.all()}) > 1:
         raise ValueError(f"{parts[1].name!r} and {whole.name!r} hold lists of different sizes.")
@@ -87,12 +92,16 @@ def _reading(whole: Column) -> Reading:
     if whole.levels is None:
         if whole.kind == "b" and whole.values.ndim == 1:
             return "flag"
+        if whole.kind in "iu" and whole.values.ndim == 1 and _are_keys(whole.values):
+            return "category"
         return "date" if whole.kind in "mM" else "number"
-    if _mostly(whole, cells.is_list):
-        return "tags" if _mostly(whole, _has_words, of=_has_items) else "number"
-    if _mostly(whole, _is_date):
+    if mostly(whole, holds_list):
+        return "tags" if mostly(whole, _has_words, of=_has_items) else "number"
+    if mostly(whole, lambda cell: NUMBERED_NAME.fullmatch(str(cell).strip()) is not None):
+        return "category"
+    if mostly(whole, is_date):
         return "date"
-    if _mostly(whole, _is_measurement) and _mostly(whole, _is_number):
+    if mostly(whole, is_measurement) and mostly(whole, is_number):
         return "number"
     if not (words := {cells.text(cell).lower() for cell in whole.present} - cells.BLANK_WORDS):
         return "category"
@@ -100,19 +109,36 @@ def _reading(whole: Column) -> Reading:
         return "flag"
     if all(map(cells.INTEGER.fullmatch, words)) and any(re.match(r"0\d|\d{20}", x) for x in words):
         return "category"  # postal codes and account numbers
-    if _mostly(whole, lambda cell: _DATE_LIKE.fullmatch(str(cell).strip()) is not None):
+    if mostly(whole, lambda cell: _DATE_LIKE.fullmatch(str(cell).strip()) is not None):
         return "date"
-    units = {match["unit"] for word in words if (match := _NUMBER_LIKE.fullmatch(word))}
-    if _mostly(whole, _is_number) or (len(units) <= 4 and _mostly(whole, _is_number_like)):
+    if mostly(whole, is_number) or mostly(whole, is_measurement):
         return "number"
-    return "category"
+    # Whole numbers with a unit, as against the sizes S, M and 2XL or the seats 12A, 3B and 7F.
+    matches = [match for word in words if (match := _NUMBER_LIKE.fullmatch(word))]
+    few_strays = len(words) - len(matches) <= max(len(words) // 5, 1)
+    few_units = len({match["unit"] for match in matches}) <= 2
+    return "number" if few_strays and few_units and mostly(whole, _is_number_like) else "category"
 
 
-def _mostly(
+def _are_keys(values: np.ndarray) -> bool:
+    """Whether integers are too long for floats, and are not times in nanoseconds."""
+    if max(-int(values.min()), int(values.max())) < 2**53 or not (values % 1000).any():
+        return False
+    return len(np.unique(values)) <= max(len(values) // 2, 100)
+
+
+def holds_list(cell: object) -> bool:
+    """Text such as "[deleted]" is a name: the words of a printed list have quotes."""
+    is_name = isinstance(cell, str) and _has_words(cell) and not re.search("[\"']", cell)
+    return cells.is_list(cell) and not (is_name and _has_items(cell))
+
+
+def mostly(
     whole: Column, test: Callable[[object], bool], of: Callable[[object], bool] = lambda _: True
 ) -> bool:
     """Whether half of the cells pass the test, or more than half of the distinct ones."""
-    levels = whole.levels or ()
+    if (levels := whole.levels) is None:
+        return False
     counts = np.bincount(whole.values, minlength=len(levels))
     sample = range(0, len(levels), len(levels) // 2000 + 1)
     counted = [i for i in sample if levels[i] is not None and not cells.is_blank_word(levels[i])]
@@ -123,15 +149,15 @@ def _mostly(
     )
 
 
-def _is_number(cell: object) -> bool:
+def is_number(cell: object) -> bool:
     return cells.NUMBER.fullmatch(str(cell).strip()) is not None
 
 
 def _is_number_like(cell: object) -> bool:
-    return _is_number(cell) or _NUMBER_LIKE.fullmatch(str(cell).strip()) is not None
+    return is_number(cell) or _NUMBER_LIKE.fullmatch(str(cell).strip()) is not None
 
 
-def _is_date(cell: object) -> bool:
+def is_date(cell: object) -> bool:
     times = datetime.date | datetime.time | datetime.timedelta
     return isinstance(cell, times) or cells.ISO_DATE.fullmatch(str(cell).strip()) is not None
 
@@ -187,8 +213,24 @@ def _categories(path: Path, whole: Column) -> Categories:
             level = int(level)
         key = None if level is None else cells.text(level)
         found.setdefault(key, level if isinstance(level, int | float) else key)
+    slips = [word for word in rare_spellings(whole.counts(cells.text)) if len(word) > 2]
+    for word in slips:
+        del found[word]
     levels = sorted(found.values(), key=labels.order)
-    return Categories(path, tuple(levels), len(levels))
+    return Categories(path, tuple(levels), len(levels), len(slips))
+
+
+def rare_spellings(counts: Counter[str]) -> dict[str, str]:
+    """The words that look like slips, each with the far commoner word that it resembles."""
+    alike: dict[str, list[str]] = {}
+    for word, _ in counts.most_common():
+        alike.setdefault(cells.loose(word), []).append(word)
+    return {
+        word: usual
+        for usual, *others in alike.values()
+        if others and counts[usual] >= 5 * counts[others[0]]
+        for word in others
+    }
 
 
 def within_budget(coders: Sequence[Coder], parts: Sequence[Sequence[Column]]) -> tuple[Coder, ...]:
@@ -200,14 +242,12 @@ def within_budget(coders: Sequence[Coder], parts: Sequence[Sequence[Column]]) ->
     for i, coder in sorted(large, key=lambda item: (item[1].own, item[1].name)):
         if (spare := spare - coder.own) >= 0:
             continue
-        seen = parts[i][0].factored()
-        counts: Counter[str | None] = Counter()
-        for level, count in zip(seen.levels or (), np.bincount(seen.values), strict=True):
-            counts[None if level is None else cells.text(level)] += count
+        seen = parts[i][0]
+        counts = seen.counts(cells.text)
         common = {key for key, count in counts.items() if count * 2 * FEW_LEVELS >= len(seen)}
         own = [x for x in coder.levels if x is None or cells.text(x) in common][-FEW_LEVELS:]
         others = (x for x in coder.levels if x not in own)
-        fitted[i] = Categories(coder.path, (*own, *others), len(own))
+        fitted[i] = dataclasses.replace(coder, levels=(*own, *others), own=len(own))
     return tuple(fitted)
 
 
@@ -221,50 +261,19 @@ def _tags(path: Path, parts: Sequence[Column]) -> Tags:
     return Tags(path, tuple(sorted(common)), len(counts) > MOST_TAGS)
 
 
-def ids_for(path: Path, whole: Column) -> Ids:
+def ids_for(path: Path, whole: Column, trimmed: bool = False) -> Ids:
     """The coder of a column of state ids, which remembers those that it cannot turn back."""
     whole = column.whole(whole)
     if whole.kind in "iu" and whole.values.max() < 2**63:
         return Ids(path, integer=True)
     present = whole.factored().present
     integers = all(cells.INTEGER.fullmatch(cells.text(cell)) for cell in present)
-    coder = Ids(path, integer=integers and column.spells_numbers(present))
+    coder = Ids(path, integer=integers and column.spells_numbers(present), trimmed=trimmed)
     coder.spellings.update(ids.spellings(set(map(coder.identity, present))))
     return coder
 
 
-def lone_coder(path: Path, parts: Sequence[Column], listed: bool) -> Coder:
-    """The coder of an observation that is one column: text and large integers are state ids.
-
-    Blanks are allowed only where the column was `listed`, as in `obs=["x"]`.
-    """
-    whole = column.joined(parts)
-    filled = [cell for cell in whole.present if not cells.is_blank_word(cell)]
-    if whole.kind in "mM" or (listed and whole.levels is not None and _mostly(whole, _is_date)):
-        return coder_for(path, parts) if listed else ids_for(path, whole)
-    if whole.values.ndim > 1:
-        return coder_for(path, parts)
-    if (listed and whole.missing.any()) or any(map(cells.is_list, filled[:1])):
-        return coder_for(path, parts)
-    if whole.levels is not None:
-        # Measurements with a typo must not turn into ids, but "1.1" beside "1.10" is a name.
-        numeric = [cell for cell in filled if _is_number(cell)]
-        versions = any(re.fullmatch(r"\d+(\.\d{1,2}){2,}", str(cell)) for cell in filled)
-        if _mostly(whole, _is_measurement) and column.spells_numbers(numeric) and not versions:
-            problem = column.NO_NUMBER + _OVERRIDE.format(whole.name, "id")
-            parts = [column.numbers(part, problem) for part in parts]
-        elif column.spells_numbers(whole.present):
-            parts = [part.parsed(cells.number) for part in parts]
-        else:
-            return ids_for(path, whole)
-    whole = column.joined([column.whole(part) for part in parts])
-    if whole.kind == "O" or (whole.kind in "iu" and ids.needs_encoding(whole.values)):
-        return ids_for(path, whole)
-    is_id = whole.kind in "iu" and not listed
-    return coder_for(path, [whole], "number") if is_id else coder_for(path, parts)
-
-
-def _is_measurement(cell: object) -> bool:
+def is_measurement(cell: object) -> bool:
     word = cells.text(cell) if isinstance(cell, float) else str(cell).strip()
     fraction = re.search(r"\d[.,]\d+\D*$|\de[-+]\d", word) is not None
     return fraction and _is_number_like(word)

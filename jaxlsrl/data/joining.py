@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import frames, inference, labels, splits
-from jaxlsrl.data.coders import Categories, Coder, Ids, Tags
+from jaxlsrl.data.categories import Categories, Tags
+from jaxlsrl.data.coders import Coder, Ids
 from jaxlsrl.data.coding import Coding
 from jaxlsrl.data.column import Column, of_array
 from jaxlsrl.data.space import Space
@@ -182,7 +183,7 @@ def _common_space(logs: Sequence[Transitions], first: Space) -> Space:
     ]
     wide = Coding.of(inference.within_budget(inferred, parts))
     shape = first.obs_shape if len(wide.kinds) == len(first.coding.kinds) else wide.shape
-    coding = Coding(wide.columns, shape, first.coding.library)
+    coding = dataclasses.replace(first.coding, columns=wide.columns, shape=shape)
     return Space(shape, encoded="id" in coding.kinds, coding=coding)
 
 

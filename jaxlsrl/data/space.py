@@ -88,13 +88,14 @@ class Space:
             return all(x.coding is None or x.coding.is_plain for x in (self, other))
         return self.coding == other.coding or self.coding.is_renaming(other.coding)
 
-    def label(self, action: Array | np.ndarray) -> Any:
-        """The user's labels for concrete action indices."""
+    def label(self, action: Array | np.ndarray, obs: Observations | None = None) -> Any:
+        """The user's labels for concrete action indices. `obs` serves to explain a failure."""
         action = np.asarray(action)
         if (action < 0).any():
+            if obs is not None and self.coding is not None and self.coding.names:
+                self.coding.require_finite(np.asarray(self.observations(obs)))
             raise ValueError(
-                "No action could be chosen: the observation, the features or the weights are NaN. "
-                "A number may be blank only in a column where the log had blanks."
+                "No action could be chosen: the observation, the features or the weights are NaN."
             )
         if self.labels is None:
             return action if action.ndim else action.item()

@@ -76,7 +76,7 @@ def _require_discrete(taken: Column, rows: np.ndarray, seen: list[Hashable]) -> 
         taken.refuse(rows[0], f"one of {len(seen):,} different actions. Bin continuous ones first.")
     spellings: dict[str, Hashable] = {}
     for label, row in zip(seen, rows, strict=True):
-        if (other := spellings.setdefault(str(label).casefold(), label)) != label:
+        if (other := spellings.setdefault(cells.loose(str(label)), label)) != label:
             taken.refuse(
-                row, f"and {other!r} elsewhere. Spell them alike, or list both in `actions`."
+                row, f"and {other!a} elsewhere. Spell them alike, or list both in `actions`."
             )

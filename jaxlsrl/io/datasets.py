@@ -1,5 +1,6 @@
 """Logs in the ecosystem's formats: lists of episodes, Minari datasets and D4RL-style dicts."""
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -46,7 +47,10 @@ def from_episodes(
         parts.stacked([parts.taken(seen, slice(1, None)) for seen, _ in read]),
     )
     data = _read(table, **{name: name for name in table}, actions=actions)
-    return data if coding is None else data.unchecked(coding=coding)
+    if coding is None or data.report is None:
+        return data
+    report = dataclasses.replace(data.report, columns=coding.readings)
+    return data.unchecked(coding=coding, report=report)
 
 
 def _read(table: Mapping[str, Any], obs: str, **options: Any) -> Transitions:

@@ -7,11 +7,13 @@ from typing import NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from jaxlsrl.data import column, inference
-from jaxlsrl.data.coders import Blocks, Categories, Coder, Flags, Numbers
+from jaxlsrl.data.categories import Categories, Flags
+from jaxlsrl.data.coders import Blocks, Coder, Numbers
 from jaxlsrl.data.coding import Coding, shareable
 from jaxlsrl.data.column import Column
 from jaxlsrl.data.frames import Table, plain
 from jaxlsrl.data.inference import Reading
+from jaxlsrl.io.lone_column import lone_coder
 from jaxlsrl.io.pairing import Pairs
 
 Names: TypeAlias = Hashable | Iterable[Hashable]  # one column, or several
@@ -85,7 +87,8 @@ def coded(
     unusable = np.isnan(next_obs[ends]).any(axis=tuple(range(1, obs.ndim)))
     ends = ends[unusable | (ahead or here).missing[next_rows[ends]]]
     next_obs[ends] = obs[ends]
-    coding = dataclasses.replace(coding, library=table.library)
+    zones = tuple((name, zone) for name in coding.names if (zone := table.time_zone(name)))
+    coding = dataclasses.replace(coding, library=table.library, zones=zones)
     return coding.narrowed(obs), coding.narrowed(next_obs), coding
 
 
@@ -132,7 +135,7 @@ def _infer(
             if is_lone and not here.listed and chosen not in ("category", "tags"):
                 _require_filled(leaf)
             if chosen is None and is_lone:
-                coders.append(inference.lone_coder(path, leaf, here.listed))
+                coders.append(lone_coder(path, leaf, here.listed))
             else:
                 chosen = chosen or ("category" if table.is_categorical(name) else None)
                 coders.append(inference.coder_for(path, leaf, chosen))

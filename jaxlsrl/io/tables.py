@@ -165,8 +165,7 @@ def from_table(
         changed["end an episode, as their next state is never left"] = kept[fields["terminal"]]
     for name in ("obs", "next_obs"):  # or Transitions would copy them
         fields[name] = jax.device_put(fields[name])
-    readings = {coder.name: str(coder) for coder in coding.columns}
-    report = Report(kept, _sorted(dropped), _sorted(changed), readings)
+    report = Report(kept, _sorted(dropped), _sorted(changed), coding.readings)
     return Transitions(**fields, num_actions=count, labels=labels, coding=coding, report=report)
 
 

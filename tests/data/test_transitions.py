@@ -27,6 +27,8 @@ def fields(**changes):
         ({"action": [0, 0, 0, 2**32]}, "action .* row 3"),
         ({"action": list("abab")}, "from_table"),
         ({"weight": [1, -1, 1, 1]}, "weight .* row 1"),
+        ({"propensity": [1, 0.5, 0, 1]}, "propensity .* row 2"),
+        ({"duration": [1, np.nan, 1, 1]}, "duration .* row 1"),
         ({"weight": np.zeros(4)}, "no rows"),
         ({"terminal": [0, 0, np.nan, 0]}, "terminal .* row 2"),
         ({"reward": np.zeros(3)}, r"reward has shape \(3,\)"),

@@ -81,3 +81,51 @@ def test_real_environments():
     assert lsrl.collect(KEY, gymnasium.make("Blackjack-v1"), steps=9).obs.shape == (9, 3)
     with pytest.raises(ValueError, match="must be Discrete"):
         lsrl.collect(KEY, gymnasium.make("Pendulum-v1"), steps=9)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0"])  # native, and a list of copies
+def test_a_vector_environment_keeps_its_own_time_limit(name):
+    env = gymnasium.make_vec(name, 2, max_episode_steps=600)
+    assert len(lsrl.rollout(KEY, gymnasium.wrappers.vector.RecordEpisodeStatistics(env))) == 600
+
+
+class Moves(gymnasium.spaces.Discrete):
+    pass
+
+
+class Walk(Counter):
+    action_space = Moves(3, start=-1)
+
+
+def test_a_log_of_zeros_and_ones_acts_by_those_labels_where_actions_start_below_zero():
+    table = {"s": [0, 0], "a": [0, 1], "r": [0, 1]}
+    data = lsrl.from_table(table, obs="s", action="a", reward="r", terminal=True)
+    policy = lsrl.lspi(data, lsrl.features.polynomial(0), discount=0.5).policy
+    assert lsrl.rollout(KEY, Walk(), policy, horizon=3).next_obs.tolist() == [1, 2, 3]
+
+
+class Errand(gymnasium.Env):
+    """Pays for the action that its mission names."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Dict(
+        mission=gymnasium.spaces.Text(9), view=gymnasium.spaces.Box(0, 1, (2, 2))
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wanted = self.np_random.integers(2)
+        return {"view": np.ones((2, 2), np.float32), "mission": ["go", "stay"][self.wanted]}, {}
+
+    def step(self, action):
+        paid = float(action == self.wanted)
+        return self.reset()[0], paid, True, False, {}
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode], ids=str)
+def test_an_observation_with_a_text_part(mode):
+    env = Errand() if mode is None else SyncVectorEnv([Errand] * 2, autoreset_mode=mode)
+    data = lsrl.collect(KEY, env, steps=40)
+    policy = lsrl.lspi(data, lsrl.features.precomputed(), discount=0.5).policy
+    assert lsrl.evaluate(KEY, env, policy, episodes=8, horizon=1).returns.tolist() == [1] * 8
+    assert policy.label({"mission": "stay", "view": np.ones((2, 2))}) == 1

@@ -91,3 +91,25 @@ def test_malformed_episodes_are_refused(episodes):
         lsrl.from_episodes([episodes[0], short])
     with pytest.raises(ValueError, match="goes on after"):
         lsrl.from_episodes([episodes[0] | {"terminations": np.ones(len(episodes[0]["rewards"]))}])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_observations_with_a_text_part(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    obs = {"mission": ["go", "stay", "go"], "place": np.arange(3)}
+    episode = dict(zip(NAMES, (obs, [0, 1], [0.0, 1.0], [False, True], [False] * 2), strict=True))
+    spaces = gymnasium.spaces
+    dataset = minari.create_dataset_from_buffers(
+        "test/errand-v0",
+        [EpisodeBuffer(**episode)],
+        observation_space=spaces.Dict(mission=spaces.Text(9), place=spaces.Discrete(3)),
+        action_space=spaces.Discrete(2),
+    )
+    steps = [{"place": i, "mission": word} for i, word in enumerate(obs["mission"])]
+    for data in (
+        lsrl.from_minari(dataset),
+        lsrl.from_episodes([episode | {"observations": steps}]),
+    ):
+        assert data.obs.tolist() == [[1, 0, 0], [0, 1, 1]]
+        assert data.space.observations(steps[2]).tolist() == data.next_obs[1].tolist() == [1, 0, 2]
+        assert data.report.columns == {"mission": "category of 2 levels", "place": "number"}
