@@ -244,8 +244,9 @@ def within_budget(coders: Sequence[Coder], parts: Sequence[Sequence[Column]]) ->
             continue
         seen = parts[i][0]
         counts = seen.counts(cells.text)
-        common = {key for key, count in counts.items() if count * 2 * FEW_LEVELS >= len(seen)}
-        own = [x for x in coder.levels if x is None or cells.text(x) in common][-FEW_LEVELS:]
+        common = sorted(counts, key=lambda key: (-counts[key], key))[: FEW_LEVELS - 1]
+        common = [key for key in common if counts[key] * 2 * FEW_LEVELS >= len(seen)]
+        own = [x for x in coder.levels if x is None or cells.text(x) in common]
         others = (x for x in coder.levels if x not in own)
         fitted[i] = dataclasses.replace(coder, levels=(*own, *others), own=len(own))
     return tuple(fitted)

@@ -1,5 +1,9 @@
 """The same episodes through every source."""
 
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
 import gymnasium
 import jax
 import minari
@@ -113,3 +117,30 @@ def test_observations_with_a_text_part(tmp_path, monkeypatch):
         assert data.obs.tolist() == [[1, 0, 0], [0, 1, 1]]
         assert data.space.observations(steps[2]).tolist() == data.next_obs[1].tolist() == [1, 0, 2]
         assert data.report.columns == {"mission": "category of 2 levels", "place": "number"}
+
+
+@pytest.mark.parametrize("added", [5, 11])  # with room left, and wrapped round
+def test_the_recipe_for_replay_buffers(added):
+    """Two environments count upwards. One ends at every third step, and the other is cut there."""
+    page = (Path(__file__).parents[2] / "docs" / "datasets.md").read_text()
+    exec(
+        re.search(r"def from_replay_buffer.*?(?=```)", page, re.DOTALL)[0], scope := dict(globals())
+    )
+    time = np.zeros(8, int)
+    time[np.arange(added) % 8] = np.arange(added)
+    obs, third = (time[:, None] + [0, 100])[..., None], time[:, None] % 3 == 2
+    buffer = SimpleNamespace(
+        observations=obs,
+        next_observations=obs + 1,
+        actions=0 * obs,
+        rewards=np.ones((8, 2)),
+        dones=third * np.ones(2),
+        timeouts=third * np.array([0.0, 1.0]),
+        pos=added % 8,
+        size=lambda: min(added, 8),
+        n_envs=2,
+        action_space=gymnasium.spaces.Discrete(2),
+    )
+    data, kept = scope["from_replay_buffer"](buffer), np.arange(added)[-8:]
+    assert data.obs.tolist() == [*kept, *kept + 100] and data.num_actions == 2
+    assert data.terminal.tolist() == [*(kept % 3 == 2), *[False] * len(kept)]
