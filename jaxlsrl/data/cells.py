@@ -24,6 +24,8 @@ def tidy(cell: object) -> object:
     """The cell as a plain Python value, or None if it is blank."""
     if type(cell) is str:
         return cell if cell.strip() else None
+    if type(cell) in (dict, list, int):
+        return cell
     if isinstance(cell, np.datetime64 | np.timedelta64):
         cell = cell.astype(f"{cell.dtype.kind}8[us]")  # finer units would become integers
     if hasattr(cell, "__array__"):
@@ -106,7 +108,7 @@ def is_list(cell: object) -> bool:
 
 def is_record(cell: object) -> bool:
     """Whether it is a dict, or one as JSON or Python prints it."""
-    return isinstance(cell, Mapping) or (
+    return isinstance(cell, dict | Mapping) or (
         isinstance(cell, str) and re.match(r"""\s*\{\s*["'}]""", cell) is not None
     )
 
@@ -134,11 +136,13 @@ def nested(cell: object) -> object:
 
 def part(cell: object, key: object) -> object:
     """What a dict cell holds under `key`, or None."""
+    if type(cell) is dict:
+        return cell.get(key)
     if cell is None or is_blank_word(cell):
         return None
     if not isinstance(record := nested(cell), Mapping):
         raise ValueError(cell)
-    return tidy(record.get(key))
+    return record.get(key)
 
 
 def tags(cell: object) -> set[str] | None:

@@ -191,7 +191,9 @@ class Coding:
         for coder in self.columns:
             cell, path = _descend(obs, coder.path)
             try:
-                row += coder.code(reduce(cells.part, path, cells.tidy(cell)))
+                row += coder.code(
+                    reduce(lambda x, key: cells.tidy(cells.part(x, key)), path, cells.tidy(cell))
+                )
             except (ValueError, TypeError):
                 many = _depth(cell) > coder.depth
                 problem = "but the dict's other values are single cells." if many else coder.problem

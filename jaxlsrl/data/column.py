@@ -166,14 +166,23 @@ def of_objects(name: str, objects: Sequence[object]) -> Column:
             first = np.asarray(objects[0])
             if first.dtype.kind in "biuf" and (values := np.array(objects)).dtype.kind in "biuf":
                 return of_array(name, values)
+    if list in kinds and kinds <= {list, type(None)}:
+        with contextlib.suppress(TypeError):  # so that equal lists are parsed once
+            distinct, index = _factor([tuple(x) if isinstance(x, list) else x for x in objects])
+            return of_levels(
+                name, [list(x) if isinstance(x, tuple) else x for x in distinct], index
+            )
     if kinds <= {float}:
         return of_array(name, np.array(objects, float))
     try:
-        position = {cell: i for i, cell in enumerate(dict.fromkeys(objects))}
-    except TypeError:  # lists and dicts have no hash
+        return of_levels(name, *_factor(objects))
+    except TypeError:  # dicts and arrays have no hash
         return of_levels(name, objects, np.arange(len(objects)))
-    index = np.fromiter(map(position.__getitem__, objects), np.int32, len(objects))
-    return of_levels(name, list(position), index)
+
+
+def _factor(objects: Sequence[object]) -> tuple[list[object], np.ndarray]:
+    position = {cell: i for i, cell in enumerate(dict.fromkeys(objects))}
+    return list(position), np.fromiter(map(position.__getitem__, objects), np.int32, len(objects))
 
 
 def of_levels(name: str, levels: Sequence[object], index: np.ndarray) -> Column:

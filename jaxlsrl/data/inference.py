@@ -140,7 +140,7 @@ def mostly(
     if (levels := whole.levels) is None:
         return False
     counts = np.bincount(whole.values, minlength=len(levels))
-    sample = range(0, len(levels), len(levels) // 2000 + 1)
+    sample = np.random.default_rng(0).choice(len(levels), min(len(levels), 2000), False).tolist()
     counted = [i for i in sample if levels[i] is not None and not cells.is_blank_word(levels[i])]
     counted = [i for i in counted if of(levels[i])]
     passed = [i for i in counted if test(levels[i])]
