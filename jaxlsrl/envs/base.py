@@ -74,7 +74,7 @@ class Custom(Environment[State]):
     horizon: int | None = static(default=None)
 
     def reset(self, key: Array) -> State:
-        return jax.tree.map(jnp.asarray, self.reset_function(key))  # a constant may be no array
+        return self.reset_function(key)
 
     def step(self, key: Array, state: State, action: Array) -> Outcome[State]:
         return self.step_function(key, state, action)
