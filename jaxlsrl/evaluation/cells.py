@@ -1,0 +1,72 @@
+"""Where a policy goes, by a coarse table of the states.
+
+Unlike a regression, a table cannot diverge or extrapolate, so it errs in other ways.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxlsrl.evaluation import horizon
+from jaxlsrl.evaluation.log import Log
+from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.tiles import map_rows
+
+_CANDIDATES = 4096
+_MOST_CELLS = 1024
+_ROWS_IN_A_CELL = 6  # that follow the policy, at least
+_COARSER = 3
+
+
+def spread_out(key: Array, points: Array, weight: Array, count: int) -> Array:
+    """`count` of the (T, d) points of positive weight, drawn as in k-means++.
+
+    Any first few of them are spread out too. They repeat once all have been taken.
+    """
+    sample_key, draw_key = jax.random.split(key)
+    rows = jax.random.choice(sample_key, len(points), (_CANDIDATES,), p=weight / weight.sum())
+    candidates = points[rows].T
+
+    def draw(nearest: Array, uniform: Array) -> tuple[Array, Array]:
+        reach = jnp.cumsum(nearest)
+        chosen = candidates[:, (reach[:-1] < uniform * reach[-1]).sum()]
+        return jnp.minimum(nearest, ((candidates - chosen[:, None]) ** 2).sum(axis=0)), chosen
+
+    far = jnp.full(_CANDIDATES, 1e20, points.dtype)
+    return jax.lax.scan(draw, far, jax.random.uniform(draw_key, (count,), points.dtype))[1]
+
+
+def cell_visits(key: Array, log: Log, points: tuple[Array, Array], ratio: Array) -> Array:
+    """The (2, B, T) visits to each row in each stage, by a fine table and by a coarser one.
+
+    Args:
+        points: the (T, d) coordinates of the states, and of the next states.
+        ratio: (T,) the policy's chance of each logged action, over the logger's.
+    """
+    weight = log.weight * ratio
+    most = min(_MOST_CELLS, len(weight) // _ROWS_IN_A_CELL + 1)
+    centers = spread_out(key, points[0], weight > 0, most)
+    # After one step the states are the log's own, which need no table.
+    count = jnp.where(log.one_step, 1, jnp.clip((weight > 0).sum() // _ROWS_IN_A_CELL, 1, most))
+    here, ahead = (map_rows(Partial(_nearest, centers, count), x, most) for x in points)
+    fewer = most // _COARSER + 1
+    merged = _nearest(centers[:fewer], count // _COARSER + 1, centers)
+    fine = _visits(log, here, ahead, weight, most)
+    return jnp.stack([fine, _visits(log, merged[here], merged[ahead], weight, fewer)])
+
+
+def _nearest(centers: Array, count: Array, points: Array) -> Array:
+    """The index of each point's nearest among the first `count` centers."""
+    index = jnp.arange(len(centers), dtype=points.dtype)
+    closeness = points @ centers.T - jnp.where(index < count, (centers**2).sum(axis=1) / 2, jnp.inf)
+    # Several times faster than argmax on a CPU.
+    best = closeness == closeness.max(axis=1, keepdims=True)
+    return jnp.where(best, index, len(centers) - 1).min(axis=1).astype(jnp.int32)
+
+
+def _visits(log: Log, here: Array, ahead: Array, weight: Array, size: int) -> Array:
+    share = weight / positive_or_one(jax.ops.segment_sum(weight, here, size))[here]
+    onward = jnp.zeros((size, size), share.dtype).at[here, ahead].add(share * log.decay)
+    start, identity = jax.ops.segment_sum(log.start, here, size), jnp.eye(size, dtype=share.dtype)
+    return share * horizon.dense_visits(identity, onward, start, log.horizon)[:, here]
