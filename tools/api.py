@@ -1,7 +1,6 @@
 """Writes docs/api.md from the docstrings, and lists those that fall short. `make api` runs it."""
 
 import ast
-import dataclasses
 import importlib
 import inspect
 import re
@@ -111,10 +110,8 @@ def shortfalls(name, value):
     text = (ast.get_docstring(node) or "") + "\n"
     sections = {title: textwrap.dedent(body) for title, body in SECTION.findall(text)}
     if inspect.isclass(value):
-        if dataclasses.is_dataclass(value):
-            fields = [field.name for field in dataclasses.fields(value)]
-        else:
-            fields = getattr(value, "_fields", ())
+        fields = [x.target.id for x in node.body if isinstance(x, ast.AnnAssign)]
+        fields += getattr(value, "__members__", ())
         wanted = {"a docstring": text.strip()}
         wanted |= {f"a docstring for .{x.name}": ast.get_docstring(x) for x in methods(value)}
         # `Attributes` and `Args` both count, since a class is often its own constructor.
