@@ -39,6 +39,12 @@ def varying_like(*functions: Callable[[], PyTree]) -> Callable[[T], T]:
     return partial(jax.tree.map, vary)
 
 
+def varying_alike(tree: T) -> T:
+    """Arrays that all vary over the same devices, as the operands of a linear solve must."""
+    vary: Callable[[T], T] = varying_like(lambda: tree)
+    return vary(tree)
+
+
 def while_loop(unfinished: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
     vary: Callable[[T], T] = varying_like(lambda: (unfinished(carry), body(carry), carry))
     return lax.while_loop(unfinished, lambda x: vary(body(x)), vary(carry))
@@ -75,6 +81,7 @@ def scan(
 
 
 def cond(flag: Array, if_true: Callable[..., T], if_false: Callable[..., T], *args: PyTree) -> T:
+    """Give it a flag from `any_in_batch`: under `shard_map`, JAX cannot batch one."""
     vary: Callable[[T], T] = varying_like(lambda: (flag, if_true(*args), if_false(*args)))
     return lax.cond(flag, lambda *x: vary(if_true(*x)), lambda *x: vary(if_false(*x)), *args)
 

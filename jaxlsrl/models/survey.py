@@ -90,7 +90,8 @@ def _signed_rows(
     # Most features give themselves away in the first row.
     verdict = no = jnp.array(False)
     if may_be_table:
-        verdict = loops.cond(one_hot(rows.obs[:1]), one_hot, lambda *_: no, rows.obs, rows.next_obs)
+        maybe = loops.any_in_batch(one_hot(rows.obs[:1]))
+        verdict = loops.cond(maybe, one_hot, lambda *_: no, rows.obs, rows.next_obs)
     return [[signs[0] * rows.obs, signs[1] * rows.next_obs], signs], 1 - verdict.astype(
         weight.dtype
     )

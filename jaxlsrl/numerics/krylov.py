@@ -34,7 +34,6 @@ def solve_iteratively(
     """
     diagonal, guess = lax.stop_gradient((diagonal, guess))
     restart = min(restart, max(_LARGEST_BASIS // len(rhs), 4))
-    rhs = loops.varying_like(lambda: apply(rhs))(rhs)
 
     def solver(precondition: Operator, start: Array | None) -> Callable[[Operator, Array], Array]:
         return lambda matvec, b: _restarted(
@@ -73,7 +72,9 @@ def _restarted(
     return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)
 
 
-def _gmres(apply: Operator, rhs: Array, precondition: Operator, tolerance: Array, most: int) -> Array:
+def _gmres(
+    apply: Operator, rhs: Array, precondition: Operator, tolerance: Array, most: int
+) -> Array:
     """Up to `most` steps on a unit `rhs`. JAX's own GMRES does not run under `shard_map`.
 
     The rows of V are the Krylov basis, and Q holds the rotations that make its matrix triangular.
@@ -98,6 +99,11 @@ def _gmres(apply: Operator, rhs: Array, precondition: Operator, tolerance: Array
         return (k < most) & (jnp.abs(Q[k, 0]) > tolerance) | (k == 0)
 
     identity = jnp.eye(most + 1, dtype=rhs.dtype)
-    start = (jnp.int32(0), jnp.zeros((most + 1, len(rhs)), rhs.dtype).at[0].set(rhs), identity, identity)
+    start = (
+        jnp.int32(0),
+        jnp.zeros((most + 1, len(rhs)), rhs.dtype).at[0].set(rhs),
+        identity,
+        identity,
+    )
     k, V, Q, R = loops.while_loop(unfinished, extend, start)
     return precondition(solve_triangular(R, Q[:, 0] * (jnp.arange(most + 1) < k)) @ V)

@@ -16,7 +16,7 @@ MAX_DENSE_UNKNOWNS = 10_000
 
 def solve(matrix: Array, rhs: Array) -> Array:
     """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`."""
-    matrix, rhs = loops.varying_like(lambda: (matrix, rhs))((matrix, rhs))
+    matrix, rhs = loops.varying_alike((matrix, rhs))
     fixed = lax.stop_gradient(matrix)
     return lax.custom_linear_solve(
         lambda x: matrix @ x,

@@ -99,6 +99,7 @@ class _Lstdq:
         return self.apply(x) - self.rhs
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        self, rhs, guess = loops.varying_alike((self, rhs, guess))
         return self.equations.solve(self, rhs, guess)
 
 
@@ -207,8 +208,8 @@ class _Regression:
         return self.equations.apply(x) - self.rhs
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        self, rhs, guess = loops.varying_alike((self, rhs, guess))
         diagonal = lax.stop_gradient(self.equations.diagonal)
-        rhs = loops.varying_like(lambda: self.equations.apply(rhs))(rhs)
         return cg(
             self.equations.apply,
             rhs,
