@@ -17,7 +17,7 @@ FLAG_WORDS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
 FLAG_WORDS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
 INTEGER = re.compile(r"[-+−]?\d+")
 NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
+ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ].*)?)?")
 
 
 def tidy(cell: object) -> object:
@@ -30,6 +30,8 @@ def tidy(cell: object) -> object:
         cell = cell.astype(f"{cell.dtype.kind}8[us]")  # finer units would become integers
     if hasattr(cell, "__array__"):
         cell = np.asanyarray(cell).tolist()
+    if isinstance(cell, set | frozenset):
+        return sorted(cell, key=str)
     if isinstance(cell, bytes | str):
         return tidy(cell.decode() if isinstance(cell, bytes) else str.__str__(cell))
     is_null = type(cell).__name__ in ("NAType", "NaTType")
@@ -94,7 +96,8 @@ def moment(cell: object) -> np.datetime64 | np.timedelta64 | None:
         cell = datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
     if isinstance(cell, datetime.timedelta):
         return np.timedelta64(cell, "us")
-    date = datetime.datetime.fromisoformat(str(cell).strip())
+    word = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", str(cell).strip())  # the year first is clear too
+    date = datetime.datetime.fromisoformat(word + "-01" if len(word) == len("2024-01") else word)
     return np.datetime64(date.replace(tzinfo=None) - (date.utcoffset() or datetime.timedelta()))
 
 
@@ -149,6 +152,6 @@ def tags(cell: object) -> set[str] | None:
     """The words of a list cell."""
     if cell is None or is_blank_word(cell):
         return None
-    if not isinstance(items := nested(cell), list | tuple | set | frozenset):
+    if not isinstance(items := nested(cell), list | tuple):
         raise ValueError(cell)
     return {text(item) for item in map(tidy, items) if item is not None}

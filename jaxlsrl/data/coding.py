@@ -163,6 +163,10 @@ class Coding:
         """Codes a data frame, a dict of columns, or a dict that is one observation."""
         if not isinstance(obs, Mapping):
             return self.encode(self.leaves([*map(Table(obs).column, self.names)]))
+        if any(isinstance(x, jax.core.Tracer) for x in obs.values()):
+            raise ValueError("Code columns with policy.space.observations before tracing them.")
+        if len(self.names) == 1 and self.columns[0].path[1:2] and self.names[0] not in obs:
+            obs = {self.names[0]: obs}  # a cell of the one column of dicts
         if not all(name in obs for name in self.names):
             obs = {name: obs[Table(obs).resolve(name)] for name in self.names}
         if self._is_one(obs):

@@ -149,6 +149,8 @@ def of_array(name: str, values: np.ndarray, missing: np.ndarray | None = None) -
     """A column of numbers or times, with one row or more to each cell."""
     if values.shape[1:] == (1,):
         values = values[:, 0]
+    if values.dtype.kind == "c":
+        raise ValueError(f"Column {name!r} holds complex numbers. Split them into two columns.")
     if values.dtype.kind == "V":  # bfloat16 and its like
         values = values.astype(np.float32)
     if missing is None:
@@ -222,7 +224,7 @@ def joined(parts: Sequence[Column]) -> Column:
 def numbers(column: Column, problem: str = NO_NUMBER) -> Column:
     """Numbers, or lists of one shape as further axes."""
     if column.kind in "mM":
-        column.refuse(int(column.missing.argmin()), "which is a time, not a number.")
+        column.refuse(int(column.missing.argmin()), "which is a time. Divide it by a unit of time.")
     if column.levels is None:
         return column
     if (read := _at_once(column, _plain_numbers)) is not None:

@@ -100,6 +100,7 @@ def _of_series(name: str, source: Any) -> Column:
     if hasattr(source, "factorize"):  # several times as fast as what narwhals does for pandas
         index, levels = source.factorize(use_na_sentinel=False)
         return column.of_levels(name, levels.tolist(), index.astype(np.int32))
+    series = series.cast(narwhals.String) if dtype == narwhals.String else series  # from a view
     levels = series.drop_nulls().unique(maintain_order=True).to_list()
     index = series.replace_strict(levels, [*range(len(levels))], default=len(levels))
     levels += [None] * bool(series.null_count())
@@ -113,6 +114,8 @@ class Table:
     """
 
     def __init__(self, source: Frame) -> None:
+        if hasattr(type(source), "collect"):
+            raise TypeError("This table is lazy. Pass table.collect().")
         names: Any = getattr(type(source), "column_names", None) and source.column_names  # type: ignore[attr-defined]
         names = getattr(source, "columns", source) if names is None else names
         if isinstance(source, str | list | np.ndarray) or not hasattr(names, "__iter__"):
@@ -130,8 +133,10 @@ class Table:
     def column(self, name: Hashable) -> Column:
         return self.checked(read_column(str(name), self._source[self.resolve(name)]))
 
-    def has(self, name: Hashable) -> bool:
-        return name in self._names
+    @property
+    def is_numbered(self) -> bool:
+        """Whether a column has a number for a name."""
+        return any(isinstance(name, int) for name in self._names)
 
     def __len__(self) -> int:
         """The length of the columns that have been read."""

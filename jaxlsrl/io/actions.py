@@ -59,10 +59,10 @@ def index_actions(
             taken.refuse_level(level, "but an action must be one discrete label.")
     rank = taken.ranks()
     first = np.unique(rank, return_index=True)[1]
-    seen = taken.take(first).array().tolist()
+    seen = taken.take(first).factored().array().tolist()
     if known is None:
         _require_discrete(taken, first, seen)
-    labels = seen if known is None else list(known)
+    labels = seen if known is None else [tuple(x) if isinstance(x, list) else x for x in known]
     found = positions(seen, labels)
     if (found < 0).any():
         taken.refuse(first[found.argmin()], f"which is not among the actions {labels}.")

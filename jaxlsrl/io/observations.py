@@ -33,7 +33,8 @@ class Observed(NamedTuple):
 
 
 def as_list(names: Names) -> list[Hashable]:
-    return [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return [name.item() if isinstance(name, np.generic) else name for name in given]
 
 
 def observed(table: Table, names: Names) -> Observed:

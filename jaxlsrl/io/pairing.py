@@ -115,7 +115,7 @@ def pair_rows(
     only_obs: np.ndarray,
     first: np.ndarray,
     final: np.ndarray,
-    needs_successor: bool,
+    needs_successor: np.ndarray,
 ) -> Pairs:
     """Keeps each row with an action, unless its next state must come from a row that is missing."""
     successor = ~np.append(first[1:], True) & ~sequence.gap_after

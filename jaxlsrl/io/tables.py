@@ -132,8 +132,8 @@ def from_table(
     first, final, cut = pairing.endings(
         sequence, only_obs, ended, cut, time_limit, clock, done is not None
     )
-    needs_successor = ahead is None or (legal is not None and next_legal is None)
-    pairs = pairing.pair_rows(sequence, only_obs, first, final, needs_successor)
+    needs_successor = legal is not None and next_legal is None
+    pairs = pairing.pair_rows(sequence, only_obs, first, final, ~stepped | needs_successor)
     weights = _numbers(cells, weight, "weight", row[~only_obs], row)
     share = _share_of_endings(pairs, first, only_obs, weights, clock)
     dropped = {"blank": np.flatnonzero(blank), **pairs.dropped}
@@ -178,7 +178,7 @@ def _is_name(source: Source) -> bool:
 
 
 def _values(table: Table, source: Any, name: str) -> Column:
-    if _is_name(source) and (not isinstance(source, int) or table.has(source)):
+    if _is_name(source) and (not isinstance(source, int) or table.is_numbered):
         return table.column(source)
     values = source(table) if callable(source) else source
     if np.isscalar(values):

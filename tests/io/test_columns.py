@@ -35,6 +35,7 @@ COLUMNS = {  # the cells, how the report names them, and their codes
     "dates": ([DAY, None, DAY.replace(day=3)], "date", [[-86400, 0], [0, 1], [86400, 0]]),
     "instants": ([NOON - SECOND, NOON, NOON + SECOND], "date", [[-1], [0], [1]]),
     "zones": (["2024-01-01T12:00Z", "2024-01-01T14:00+02:00", "2024-01-01 12:00"], "date", 0),
+    "months": (["2023-12", "2024-01", "2024/02/01"], "date", [[-31 * 86400], [0], [31 * 86400]]),
     "lengths of time": ([SECOND, 60 * SECOND, 0 * SECOND], "seconds", [[1], [60], [0]]),
     "lists": ([[1, 2], None, [3, 6]], "list of 2", [[1, 2, 0], [2, 4, 1], [3, 6, 0]]),
     "tags": ([["a", "b"], [], None], "tags", [[1, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 1]]),

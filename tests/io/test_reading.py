@@ -111,6 +111,9 @@ def test_an_extract_keeps_the_true_chance_of_ending(clock, staggered):
     log["instant"] = pd.Timestamp("2024") + pd.to_timedelta(days, "D")
     data = read(log, terminal=age == life[who] - 1, episode="who", time=clock)
     assert np.average(data.terminal, weights=data.weight) == pytest.approx(0.2, abs=0.008)
+    log["n"] = log.groupby("who").s.shift(-1)
+    shifted = read(log, next_obs="n", terminal=age == life[who] - 1, episode="who", time=clock)
+    np.testing.assert_array_equal(shifted.weight, data.weight)
 
 
 def test_endings_that_come_only_at_the_last_step_are_kept():
