@@ -12,6 +12,7 @@ from jaxlsrl.distributed import merge_hosts, summarize_distributed
 from jaxlsrl.envs.running import collect, evaluate, rollout
 from jaxlsrl.evaluation.estimate import estimate_value
 from jaxlsrl.evaluation.lstd import lstd, lstdq
+from jaxlsrl.evaluation.results import Comparison, Estimate
 from jaxlsrl.evaluation.td import td, td_update
 from jaxlsrl.fit import fit
 from jaxlsrl.io.datasets import from_d4rl, from_episodes, from_minari
@@ -39,6 +40,8 @@ from jaxlsrl.sweep import sweep
 __version__ = "0.3.0"
 
 __all__ = [
+    "Comparison",
+    "Estimate",
     "LinearPolicy",
     "LinearValue",
     "Moments",

@@ -145,7 +145,7 @@ class Numbers(Coder):
         return values.reshape(len(block), *self.shape)
 
     def known(self, block: Coded) -> Coded:
-        return (block == block).all(axis=-1)  # type: ignore[return-value]
+        return (block == block).all(axis=-1) & super().known(block[..., self.size :])
 
     def __str__(self) -> str:
         what = f"list of {' × '.join(map(str, self.shape))} numbers" if self.shape else "number"

@@ -88,15 +88,16 @@ class Coding:
     def _integer(self) -> bool:
         return self.is_plain and all(type(x) is not Numbers or x.integer for x in self.columns)
 
-    def is_renaming(self, other: "Coding") -> bool:
-        """Whether both take numbers as they are, and no name has moved to another place."""
+    def agrees_with(self, other: "Coding") -> bool:
+        """Whether both give the same numbers. A single column's name does not matter."""
+        if self == other:
+            return True
         if not (self.is_plain and other.is_plain):
             return False
         if isinstance(ours := self.columns[0], Ids) and isinstance(theirs := other.columns[0], Ids):
             return (ours.integer, ours.trimmed) == (theirs.integer, theirs.trimmed)
         a, b = ([frames.plain(name) for name in x.sources] for x in (self, other))
-        shared = set(a) & set(b)
-        return len(a) == len(b) and all(x == y or not {x, y} & shared for x, y in zip(a, b))  # noqa: B905
+        return a == b or len(self.columns) == len(other.columns) == 1
 
     def unnamed(self) -> "Coding | None":
         """The coding of one column's cells, for when the cells are the observations themselves."""
@@ -195,9 +196,9 @@ class Coding:
         for coder in self.columns:
             cell, path = _descend(obs, coder.path)
             try:
-                row += coder.code(
-                    reduce(lambda x, key: cells.tidy(cells.part(x, key)), path, cells.tidy(cell))
-                )
+                for key in path:
+                    cell = cells.part(cells.tidy(cell), key)
+                row += coder.code(cells.tidy(cell))
             except (ValueError, TypeError):
                 many = _depth(cell) > coder.depth
                 problem = "but the dict's other values are single cells." if many else coder.problem
@@ -208,11 +209,14 @@ class Coding:
         """Codes an array that holds the cells in the log's order. Coded rows are left alone."""
         sizes = [getattr(coder, "size", 1) for coder in self.columns]
         numeric = obs.dtype.kind in "biuf" and not isinstance(self.columns[0], Ids)
-        if numeric and (len(self.kinds) == sum(sizes) or obs.shape[-1:] == self.shape):
+        is_coded = numeric and obs.shape[-1:] == self.shape
+        if is_coded and sizes == [1] and obs.ndim == 1:  # or else a batch of just that length
+            is_coded = bool(self.known(obs))
+        if is_coded or (numeric and len(self.kinds) == sum(sizes)):
             return obs
         if len(sizes) == 1 and obs.size and isinstance(x := obs.flat[0], str) and cells.is_list(x):
             sizes = [1]  # each string spells a whole cell
-        if sum(sizes) == 1 and (obs.shape[-1:] != (1,) or self.shape != (1,)):
+        if sizes == [1] and (obs.shape[-1:] != (1,) or not self.shape or "id" in self.kinds):
             obs = obs[..., None]
         if obs.shape[-1:] != (sum(sizes),):
             return obs

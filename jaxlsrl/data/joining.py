@@ -159,7 +159,7 @@ def _all_actions(logs: Sequence[Transitions]) -> list[Hashable]:
 def _common_space(logs: Sequence[Transitions], first: Space) -> Space:
     """The space that reading the logs' rows as one table would give."""
     codings = [log.space.coding for log in logs]
-    if first.coding is None or None in codings:
+    if first.coding is None or None in codings:  # a log without names is taken by position
         return first
     coders: dict[tuple[Hashable, ...], list[Coder]] = {}
     for coder in (coder for coding in codings if coding for coder in coding.columns):

@@ -86,7 +86,7 @@ class Space:
             return False
         if self.coding is None or other.coding is None:
             return all(x.coding is None or x.coding.is_plain for x in (self, other))
-        return self.coding == other.coding or self.coding.is_renaming(other.coding)
+        return self.coding.agrees_with(other.coding)
 
     def label(self, action: Array | np.ndarray, obs: Observations | None = None) -> Any:
         """The user's labels for concrete action indices. `obs` serves to explain a failure."""

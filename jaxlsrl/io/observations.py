@@ -71,7 +71,10 @@ def coded(
         if not (here.listed and here.missing[rows].any()):
             ahead.require(rows[~final])
         sides += [(ahead, rows[~final])] if not final.all() else []
-    coding = _infer(table, sides, read_as) if like is None else _checked(like, sides, read_as)
+    if like is not None and like.names:
+        coding = _checked(like, sides, read_as)
+    else:
+        coding = _infer(table, sides, read_as)
 
     def encoder(side: Observed) -> Blocks:
         return coding.encoder(coding.leaves(_in_order(coding, here, side.columns)), strict=False)
@@ -129,11 +132,11 @@ def _infer(
     for i, name in enumerate(here.names):
         parts = [side.columns[i].take(rows) for side, rows in sides]
         for path, leaf in inference.leaves((name,), parts):
-            if readings.get(plain(name)) == "id":
-                _require_filled(leaf)
             chosen = readings.get(plain(leaf[0].name), readings.get(plain(name)))
             is_lone = len(here.names) == len(path) == 1
-            if is_lone and not here.listed and chosen not in ("category", "tags"):
+            if chosen == "id" or (
+                is_lone and not here.listed and chosen not in ("category", "tags")
+            ):
                 _require_filled(leaf)
             if chosen is None and is_lone:
                 coders.append(lone_coder(path, leaf, here.listed))
@@ -141,23 +144,19 @@ def _infer(
                 chosen = chosen or ("category" if table.is_categorical(name) else None)
                 coders.append(inference.coder_for(path, leaf, chosen))
             seen.append(leaf if isinstance(coders[-1], Categories) else ())
-    if unused := set(readings) - {
-        plain(x) for coder in coders for x in (coder.name, coder.path[0])
-    }:
+    named = {plain(name) for coder in coders for name in (coder.name, coder.path[0])}
+    if unused := set(readings) - named:
         raise ValueError(f"read_as names {sorted(unused)}, but obs has the columns {here.names}.")
     if not coders:
         raise ValueError(f"The dicts in {here.names} are all empty.")
-    fitted, first = inference.within_budget(coders, seen), coders[0]
-    keeps_shape = not here.listed and len(coders) == 1 and isinstance(first, Numbers | Flags)
-    if keeps_shape and "blank" in first.kinds and len(first.path) == 1:
+    coding, first = Coding.of(inference.within_budget(coders, seen)), coders[0]
+    if here.listed or len(first.path) > 1 or not isinstance(first, Numbers | Flags):
+        return coding
+    if "blank" in first.kinds:
         read = column.numbers(here.columns[0].take(sides[0][1]))
         row = int(np.isnan(read.array()).reshape(len(read), -1).any(axis=1).argmax())
         read.refuse(row, f"which has a NaN. To allow blanks, pass obs={here.names}.")
-    return (
-        Coding(fitted, getattr(first, "shape", ()))
-        if keeps_shape and "blank" not in first.kinds
-        else Coding.of(fitted)
-    )
+    return dataclasses.replace(coding, shape=getattr(first, "shape", ()))  # as its cells have
 
 
 def _require_filled(parts: Sequence[Column]) -> None:

@@ -71,6 +71,17 @@ def test_a_blank_that_the_first_log_never_had_is_named():
         recode(lsrl.from_table(table(1, ["a"], [0]), **NAMES), first.space)
 
 
+def test_numeric_logs_agree_by_their_names():
+    columns = {"x": [0.5], "y": [1.5], "z": [2.5], "a": [0]}
+    xy, yx, xz = (
+        lsrl.from_table(columns, obs=list(names), action="a", reward="a", terminal=True)
+        for names in ("xy", "yx", "xz")
+    )
+    assert lsrl.concatenate(xy, yx, xy.replace(coding=None)).obs.tolist() == [[0.5, 1.5]] * 3
+    with pytest.raises(ValueError, match="no column 'y'"):
+        recode(xz, xy.space)
+
+
 def test_ids_that_one_log_read_as_numbers_join_those_of_another():
     names = {"obs": "s", "action": "a", "reward": "a", "terminal": True}
     logs = [lsrl.from_table({"s": s, "a": [0, 0]}, **names) for s in (["7", "8"], ["7", "x"])]

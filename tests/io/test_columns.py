@@ -123,6 +123,13 @@ def test_an_offset_is_taken_off_raw_arrays_but_only_once():
     assert jax.jit(space.observations)(np.array([UNIX + 256.0, 0])).tolist() == [256, 0]
 
 
+def test_raw_numbers_for_a_single_column_with_blanks():
+    table = {"x": [1, None, 3], "a": [0] * 3}
+    space = lsrl.from_table(table, obs=["x"], action="a", reward="a", terminal=True).space
+    for obs in ([5, np.nan], [[5], [np.nan]], [[5, 0], [2, 1]]):
+        assert space.observations(obs).tolist() == [[5, 0], [2, 1]]
+
+
 def test_dates_come_back_in_their_own_time_zone():
     dates = pd.date_range("2024-03-30", periods=3, tz="Europe/Paris", unit="us")
     data = read(dates, pd.DataFrame)
