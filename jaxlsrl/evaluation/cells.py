@@ -3,41 +3,23 @@
 Unlike a regression, a table cannot diverge or extrapolate, so it errs in other ways.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxlsrl.evaluation import horizon
 from jaxlsrl.evaluation.log import Log
+from jaxlsrl.evaluation.sampling import map_wanted, spread_out
 from jaxlsrl.numerics.precision import positive_or_one
-from jaxlsrl.numerics.tiles import map_rows
 
-_CANDIDATES = 4096
 _MOST_CELLS = 1024
 _ROWS_IN_A_CELL = 6  # that follow the policy, at least
 _COARSER = 3
 
 
-def spread_out(key: Array, points: Array, weight: Array, count: int) -> Array:
-    """`count` of the (T, d) points of positive weight, drawn as in k-means++.
-
-    Any first few of them are spread out too. They repeat once all have been taken.
-    """
-    sample_key, draw_key = jax.random.split(key)
-    rows = jax.random.choice(sample_key, len(points), (_CANDIDATES,), p=weight / weight.sum())
-    candidates = points[rows].T
-
-    def draw(nearest: Array, uniform: Array) -> tuple[Array, Array]:
-        reach = jnp.cumsum(nearest)
-        chosen = candidates[:, (reach[:-1] < uniform * reach[-1]).sum()]
-        return jnp.minimum(nearest, ((candidates - chosen[:, None]) ** 2).sum(axis=0)), chosen
-
-    far = jnp.full(_CANDIDATES, 1e20, points.dtype)
-    return jax.lax.scan(draw, far, jax.random.uniform(draw_key, (count,), points.dtype))[1]
-
-
-def cell_visits(key: Array, log: Log, points: tuple[Array, Array], ratio: Array) -> Array:
+def cell_visits(seed: Array, log: Log, points: tuple[Array, Array], ratio: Array) -> Array:
     """The (2, B, T) visits to each row in each stage, by a fine table and by a coarser one.
 
     Args:
@@ -46,10 +28,11 @@ def cell_visits(key: Array, log: Log, points: tuple[Array, Array], ratio: Array)
     """
     weight = log.weight * ratio
     most = min(_MOST_CELLS, len(weight) // _ROWS_IN_A_CELL + 1)
-    centers = spread_out(key, points[0], weight > 0, most)
+    centers = spread_out(seed, points[0], weight > 0, most)
     # After one step the states are the log's own, which need no table.
     count = jnp.where(log.one_step, 1, jnp.clip((weight > 0).sum() // _ROWS_IN_A_CELL, 1, most))
-    here, ahead = (map_rows(Partial(_nearest, centers, count), x, most) for x in points)
+    find, wanted = partial(_nearest, centers, count), weight + log.start > 0
+    here, ahead = map_wanted(lambda pair: (find(pair[0]), find(pair[1])), points, wanted)
     fewer = most // _COARSER + 1
     merged = _nearest(centers[:fewer], count // _COARSER + 1, centers)
     fine = _visits(log, here, ahead, weight, most)

@@ -1,5 +1,6 @@
 """The choice between a table and smooth features, and what each learns from the log."""
 
+from functools import partial
 from typing import cast
 
 import jax
@@ -14,23 +15,25 @@ from jaxlsrl._jax.types import Scalar
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.evaluation.cells import spread_out
 from jaxlsrl.evaluation.columns import Steps, relevance
 from jaxlsrl.evaluation.log import Log
 from jaxlsrl.evaluation.logger import Logger
-from jaxlsrl.evaluation.smooth import Basis, Smooth
+from jaxlsrl.evaluation.regression import Basis
+from jaxlsrl.evaluation.sampling import draw_rows, spread_out
+from jaxlsrl.evaluation.smooth import Smooth
 from jaxlsrl.evaluation.table import Table, indexed
 from jaxlsrl.features import base, standardize, tabular
 from jaxlsrl.features.base import FeatureMap, Sparse
 from jaxlsrl.features.from_log import Kernels, robust_scaling, sample_rows
 from jaxlsrl.models.behaviour import Choices, fit_behaviour
 from jaxlsrl.numerics import whitening
-from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one, scramble
 
 _CENTERS = 256
 _WIDTHS = (0.6, 2.0)  # times the typical distance of a state from the mean
-_RIDGES = [0.01, 0.1, 1.0, 10.0, 1000.0]  # for kernels; the last leaves only a constant
-_WHITENED_RIDGES = [0.001, 1.0]  # for the user's features
+# For values and for visits. The last for the kernels' values leaves little but a constant.
+_RIDGES = ([0.01, 0.1, 1.0, 10.0, 1000.0], [0.01, 0.1])
+_WHITENED_RIDGES = ([0.001, 1.0], [0.001])  # for the user's features
 _MOST_FEATURES = 4096
 _SAMPLE = 2048
 _LEARNED_FROM = 40_000  # rows
@@ -144,42 +147,43 @@ def _smooth(
     features: FeatureMap | None,
     ridge: Array | None,
 ) -> Smooth:
-    rows, dtype, keys = row_tools.clean(data), log.reward.dtype, jax.random.split(key, 3)
-    points = (points[0].astype(dtype), points[1].astype(dtype))
+    rows, dtype = row_tools.clean(data), log.reward.dtype
+    points, total = (points[0].astype(dtype), points[1].astype(dtype)), log.weight.sum()
     logger = Logger(rows.action, row_tools.where_rows(log.weight > 0, chances, 1).astype(dtype))
+    seed = scramble(scramble(jax.random.key_data(key)[0]) + jax.random.key_data(key)[1])
     size = _SAMPLE if features is None else _SAMPLE + 2 * base.output_of(features, rows.obs).size
-    sample = jax.random.choice(keys[0], len(data), (size,), p=log.weight / log.weight.sum())
+    sample = draw_rows(~seed, log.weight, size)
+    usual = _RIDGES if features is None else _WHITENED_RIDGES
+    ridges = [jnp.asarray(x if ridge is None else [ridge], dtype) for x in usual]
     if features is None:
-        states, ridges, weighing = points, _RIDGES, 2
-        bases = _kernel_bases(keys[1], points[0], log.weight, sample)
-    else:
-        states, ridges, weighing = (rows.obs, rows.next_obs), _WHITENED_RIDGES, 1
-        phi = base.dense(features, rows.obs[sample]).astype(dtype) / size**0.5
-        mixing = whitening.whitener(phi, ridge=None if ridge is None else ridge / log.weight.sum())
-        penalty = jnp.eye(len(mixing), dtype=dtype) if ridge is None else mixing.T @ mixing
-        bases = jax.tree.map(lambda x: jnp.asarray(x)[None], Basis(features, mixing, penalty))
-    chosen = jnp.asarray(ridges if ridge is None else [ridge], dtype)
-    return Smooth(bases, chosen, states, points, logger, keys[2], weighing)
+        centers = spread_out(seed, points[0], log.weight, _CENTERS)
+        at_width = partial(_kernel_basis, centers, points[0][sample], total, ridges)
+        return Smooth(
+            jax.lax.map(at_width, jnp.array(_WIDTHS, dtype)), points, points, logger, seed
+        )
+    phi = base.dense(features, rows.obs[sample]).astype(dtype) / size**0.5
+    mixing = whitening.whitener(phi, ridge=None if ridge is None else ridge / total)
+    penalty = jnp.eye(len(mixing), dtype=dtype) if ridge is None else mixing.T @ mixing
+    bases = jax.tree.map(lambda x: jnp.asarray(x)[None], Basis(features, mixing, penalty, *ridges))
+    return Smooth(bases, (rows.obs, rows.next_obs), points, logger, seed)
 
 
-def _kernel_bases(key: Array, points: Array, weight: Array, sample: Array) -> Basis:
-    """Kernels at each width, mixed so that the ridge penalises a function's roughness."""
-    centers, states = spread_out(key, points, weight, _CENTERS), points[sample]
-    radius = positive_or_one(jnp.sqrt(states.var(axis=0).sum()))
-
-    def basis(width: Array) -> Basis:
-        stretch = jnp.full(points.shape[1], 3**0.5 / (width * radius))
-        features = Partial(_with_constant, Kernels(stretch, centers * stretch))
-        # The constant comes first, and is all but spared, so values shrink to their mean.
-        overlap = jnp.pad(base.dense(features, centers)[:, 1:], ((1, 0), (1, 0)))
-        overlap += 1e-3 * jnp.eye(_CENTERS + 1, dtype=points.dtype).at[0, 0].set(1e-3)
-        smooth = whitening.invert(jnp.linalg.cholesky(overlap).T)
-        phi = base.dense(features, states) @ smooth / len(states) ** 0.5
-        white = whitening.whitener(phi, ridge=_RIDGES[1] / weight.sum())
-        return Basis(features, smooth @ white, white.T @ white)
-
-    return jax.lax.map(basis, jnp.asarray(_WIDTHS, points.dtype))
+def _kernel_basis(
+    centers: Array, sample: Array, total: Array, ridges: list[Array], width: Array
+) -> Basis:
+    """Kernels of one width, mixed so that a ridge penalises a function's roughness."""
+    radius = positive_or_one(jnp.sqrt(sample.var(axis=0).sum()))
+    stretch = jnp.full(centers.shape[1], 3**0.5 / (width * radius))
+    features = Partial(_with_constant, Kernels(stretch, centers * stretch))
+    # The constant is all but spared, so that values shrink to their mean and not to 0.
+    overlap = base.dense(features, centers).at[0].set(0).at[:, 0].set(0)
+    overlap += 1e-3 * jnp.eye(_CENTERS, dtype=centers.dtype).at[0, 0].set(1e-3)
+    smooth = whitening.invert(jnp.linalg.cholesky(overlap).T)
+    phi = base.dense(features, sample) @ smooth / len(sample) ** 0.5
+    white = whitening.whitener(phi, ridge=0.1 / total)
+    return Basis(features, smooth @ white, white.T @ white, *ridges)
 
 
 def _with_constant(kernels: Kernels, x: Array) -> Array:
-    return jnp.pad(kernels(x), (1, 0), constant_values=1)
+    """The kernels, with a constant in the place of the first."""
+    return jnp.where(jnp.arange(_CENTERS) == 0, 1, kernels(x))
