@@ -19,7 +19,11 @@ def peak():
 
 def many_sizes():
     """1,000 fits of different sizes, each followed by a policy call of a new size."""
-    rng, start, features = np.random.default_rng(0), time.perf_counter(), lsrl.envs.Pendulum.features()
+    rng, start, features = (
+        np.random.default_rng(0),
+        time.perf_counter(),
+        lsrl.envs.Pendulum.features(),
+    )
     for batch, rows in enumerate(rng.choice(np.arange(1000, 10_001), 1000, replace=False), 1):
         obs, action = rng.normal(size=(rows, 2)), rng.integers(3, size=rows)
         after = 0.9 * obs + 0.1 * action[:, None]
@@ -32,7 +36,9 @@ def largest_table():
     """20 million unknowns, from a million rows."""
     rng, states, rows = np.random.default_rng(0), 5_000_000, 1_000_000
     state = 25 * rng.integers(states // 25, size=(2, rows))
-    data = lsrl.Transitions(state[0], rng.integers(4, size=rows), -rng.random(rows), state[1], num_actions=4)
+    data = lsrl.Transitions(
+        state[0], rng.integers(4, size=rows), -rng.random(rows), state[1], num_actions=4
+    )
     for method in ("lspi", "fqi"):
         fit = partial(lsrl.fit, data, lsrl.features.tabular(states), method=method, discount=0.9)
         print(method, *seconds(lambda fit=fit: repr(fit())), peak(), flush=True)
@@ -55,7 +61,10 @@ def tiles():
     data = lsrl.from_table(task.log(0, 10_000), obs=task.columns, **names)
 
     def in_scipy():
-        here, there = (np.asarray(lsrl.features.base.evaluate(features, x).indices) for x in (data.obs, data.next_obs))
+        here, there = (
+            np.asarray(lsrl.features.base.evaluate(features, x).indices)
+            for x in (data.obs, data.next_obs)
+        )
         n, rows = features(data.obs[0]).size, 8 * np.arange(len(data) + 1)
 
         def stacked(indices, action, factor):
@@ -64,14 +73,24 @@ def tiles():
 
         psi, weights = stacked(here, np.asarray(data.action), np.ones(len(data))), np.zeros((3, n))
         for _ in range(25):
-            ahead = stacked(there, weights.T[there].sum(axis=1).argmax(axis=1), 0.99 * ~np.asarray(data.terminal))
+            ahead = stacked(
+                there,
+                weights.T[there].sum(axis=1).argmax(axis=1),
+                0.99 * ~np.asarray(data.terminal),
+            )
             matrix = (psi.T @ (psi - ahead)).toarray() + np.eye(3 * n)
-            weights, before = scipy.linalg.solve(matrix, psi.T @ np.asarray(data.reward)).reshape(3, n), weights
+            weights, before = (
+                scipy.linalg.solve(matrix, psi.T @ np.asarray(data.reward)).reshape(3, n),
+                weights,
+            )
             if np.abs(weights - before).max() < 1e-6:
                 break
         return lsrl.linear_policy(features, weights, (2,))
 
-    fits = {x: lambda x=x: lsrl.fit(data, features, method=x, discount=0.99).policy for x in ("lspi", "fqi")}
+    fits = {
+        x: lambda x=x: lsrl.fit(data, features, method=x, discount=0.99).policy
+        for x in ("lspi", "fqi")
+    }
     for name, fit in (fits | {"SciPy": in_scipy}).items():
         (cold, policy), warm = seconds(fit), seconds(fit)[0]
         total = task.evaluate(lambda frame, policy=policy: policy.label(frame.to_numpy())).total

@@ -115,7 +115,7 @@ class LinearPolicy:
 
     def label(self, obs: Observations, legal: Numbers | None = None) -> Hashable | np.ndarray:
         """The greedy action under the name it had in the log, (...). Not for use under `jit`."""
-        return self.space.label(self.action(obs, legal))
+        return self.space.label(self.action(obs, legal), obs)
 
     def known(self, obs: Observations) -> Array:
         """Whether the log has anything to say about each state, (...).

@@ -35,7 +35,9 @@ def perturbed_jvp(function: Callable[..., T], primals: PyTree, tangents: PyTree)
 
     @standard_numerics
     def of_moving(values: dict[int, jax.Array]) -> T:
-        return function(*structure.unflatten([values.get(i, x) for i, x in enumerate(leaves)]))
+        return function(
+            *jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 

@@ -13,7 +13,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 from jax.tree_util import PyTreeDef
 
-from jaxlsrl._jax.loops import in_shard_map
+from jaxlsrl._jax.loops import varying_like
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.types import PyTree
 
@@ -34,6 +34,7 @@ class _Version:
     digest: bytes
     inputs: PyTreeDef
     outputs: PyTreeDef
+    axes: tuple[str, ...]  # of the `shard_map` in which it can be replayed
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
 
@@ -56,15 +57,25 @@ class Frozen(Generic[T]):
     def __call__(self, *args: PyTree) -> T:
         leaves, inputs = jax.tree.flatten((self.numbers, args))
         version = self.version
-        if version is not None and version.inputs == inputs and not in_shard_map():
+        if version is not None and version.inputs == inputs and version.axes == _manual_axes():
             given = list(zip([*self.captured, *leaves], _types(version.jaxpr), strict=True))
             if all(_fits(*pair) for pair in given):
                 values = [x if _is_key(x) else jnp.asarray(x, like.dtype) for x, like in given]
+                count = len(self.captured)
+                values[count:] = _varying(values[count:], version.axes)
                 return jax.tree.unflatten(version.outputs, _replay(version.jaxpr, values))
         return self.original(*args)
 
 
-def _is_key(x: Array) -> bool:
+def _manual_axes() -> tuple[str, ...]:
+    return tuple(jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def _varying(tree: T, axes: tuple[str, ...]) -> T:
+    return varying_like(lambda: [jax.lax.axis_index(name) for name in axes])(tree) if axes else tree
+
+
+def _is_key(x: Array | np.ndarray) -> bool:
     return jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
 
 
@@ -115,8 +126,12 @@ def freeze(function: Callable[..., T], *like: PyTree) -> Frozen[T]:
         return dataclasses.replace(unread, numbers=numbers).original(*args)
 
     traced, outputs = jax.make_jaxpr(call, return_shape=True)(unread.numbers, like)
-    inputs = jax.tree.structure((unread.numbers, like))
-    version = _Version(_digest(traced.jaxpr), inputs, jax.tree.structure(outputs), traced.jaxpr)
+    axes = _manual_axes() if any(isinstance(x, jax.core.Tracer) for x in traced.consts) else ()
+    if axes:  # The function itself would leak those tracers, and a replay needs exact types.
+        zeros = jax.tree.map(lambda x: jnp.zeros(np.shape(x), jnp.result_type(x)), like)
+        traced = jax.make_jaxpr(call)(*_varying((unread.numbers, zeros), axes))
+    inputs, outputs = jax.tree.structure((unread.numbers, like)), jax.tree.structure(outputs)
+    version = _Version(_digest(traced.jaxpr), inputs, outputs, axes, traced.jaxpr)
     # NumPy arrays are copied, since they can change in place.
     captured = tuple(x if isinstance(x, Array) else jnp.asarray(np.array(x)) for x in traced.consts)
     return dataclasses.replace(unread, captured=captured, version=version)

@@ -5,16 +5,18 @@ Inside a user's `jit` the program is theirs, and none of this applies.
 
 import contextlib
 import functools
+import importlib
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import threadpoolctl
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
 
 from jaxlsrl._jax.types import PyTree
@@ -114,10 +116,11 @@ def _extents(jaxpr: Jaxpr) -> tuple[int, int]:
     pending, seen, order, scatter = [jaxpr], set[int](), 0, 0
     while pending:
         for step in pending.pop().eqns:
-            if step.primitive.name in ("lu", "qr", "cholesky"):
-                order = max(order, step.invars[0].aval.shape[-2 + (step.primitive.name == "qr")])
-            elif step.primitive.name == "scatter-add" and step.invars[0].aval.dtype.kind == "f":
-                scatter = max(scatter, math.prod(step.invars[1].aval.shape[:-1]))
+            name, types = step.primitive.name, [cast(ShapedArray, x.aval) for x in step.invars]
+            if name in ("lu", "qr", "cholesky"):
+                order = max(order, min(types[0].shape[-2:]))
+            elif name == "scatter-add" and types[0].dtype.kind == "f":
+                scatter = max(scatter, math.prod(types[1].shape[:-1]))
             inner = {id(x): x for x in jaxprs_in_params(step.params) if id(x) not in seen}
             pending += inner.values()
             seen.update(inner)
@@ -132,8 +135,7 @@ class _SerialBlas:
 
     @functools.cached_property
     def _libraries(self) -> list[threadpoolctl.LibController]:
-        import scipy.linalg  # noqa: F401  JAX 0.10 depends on it, but loads it only to compile
-
+        importlib.import_module("scipy.linalg")  # JAX 0.10 needs it, but loads it only to compile
         return threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
 
     @contextlib.contextmanager

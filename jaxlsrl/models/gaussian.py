@@ -62,21 +62,29 @@ def project(gaussian: Gaussian, basis: Array) -> Gaussian:
 class GaussianModel:
     """Eq. 11–14: φ(s') ~ N(m_next + F φ(s, a), S_next) and r ~ N(m_reward + R φ(s, a), s²).
 
-    All is in the user's coordinates, with φ(s, a) stacked. Covariances are kept as Cholesky roots.
+    All is in the user's coordinates, with φ(s, a) stacked.
+
+    Attributes:
+        F, R: of shapes (n, A·n) and (A·n,).
+        m_next, m_reward: the offsets, (n,) and a number.
+        next_root: the Cholesky root of `S_next`.
+        reward_deviation: s.
+        state_mean, state_root: the mean of the logged φ(s), and the root of their covariance.
     """
 
-    F: Array  # (n, A·n)
-    R: Array  # (A·n,)
+    F: Array
+    R: Array
     m_next: Array
     m_reward: Array
     next_root: Array
     reward_deviation: Array
-    state_mean: Array  # of the logged φ(s)
+    state_mean: Array
     state_root: Array
 
     @property
     @standard_numerics
     def S_next(self) -> Array:
+        """The covariance of the next features, (n, n)."""
         return self.next_root @ self.next_root.T
 
     @standard_numerics
@@ -92,6 +100,7 @@ class GaussianModel:
 
     @standard_numerics
     def sample_state(self, key: Array) -> Array:
+        """Features (n,) from a Gaussian fit to the logged φ(s)."""
         noise = jax.random.normal(key, self.state_mean.shape, self.F.dtype)
         return self.state_mean + self.state_root @ noise
 

@@ -38,10 +38,15 @@ class PredictionErrors(NamedTuple):
 @saved_as("linear_action_model")
 @pytree
 class LinearActionModel:
-    """E[φ(s')] ≈ F[a] @ φ(s) and E[r] ≈ f[a] · φ(s), in the user's feature coordinates."""
+    """E[φ(s')] ≈ F[a] @ φ(s) and E[r] ≈ f[a] · φ(s), in the user's feature coordinates.
 
-    F: Array  # (A, n, n)
-    f: Array  # (A, n)
+    Attributes:
+        F, f: of shapes (A, n, n) and (A, n).
+        features: the feature map φ.
+    """
+
+    F: Array
+    f: Array
     features: FeatureMap
 
     def predict(self, phi: Numbers, action: int | Numbers) -> tuple[Array, Array]:

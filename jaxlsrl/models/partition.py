@@ -23,16 +23,23 @@ _ROUNDS = 10
 @saved_as("partition")
 @pytree
 class Partition:
-    """A row's component is the center nearest its scaled next state. Terminals have their own."""
+    """A row's component is the center nearest its scaled next state. Terminals have their own.
+
+    Attributes:
+        scaling: gives each column of an observation mean 0 and variance 1.
+        centers: (K, d), on that scale.
+    """
 
     scaling: Standardization
-    centers: Array  # (K, d)
+    centers: Array
 
     @property
     def size(self) -> int:
+        """How many components there are."""
         return self.centers.shape[-2] + 1
 
     def assign(self, data: Transitions) -> Array:
+        """Each row's component, (T,)."""
         rows, frozen = lax.stop_gradient((row_tools.clean(data), self))
         nearest = map_rows(Partial(_component, frozen), rows.next_obs, self.centers.size)
         return jnp.where(rows.continuing, nearest, self.size - 1)

@@ -45,7 +45,3 @@ def scramble(index: jax.Array) -> jax.Array:
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
-
-
-# TEMPORARY, until its importers have switched
-from jaxlsrl._jax.derivatives import standard_numerics as full_precision  # noqa

@@ -18,14 +18,23 @@ _MAX_FIFTH_ORDER = 300  # its points then take 200 MB
 
 
 class Gaussian(NamedTuple):
-    """A mean (d,) and a covariance (d, d)."""
+    """A normal distribution.
+
+    Attributes:
+        mean, covariance: of shapes (d,) and (d, d).
+    """
 
     mean: Array
     covariance: Array
 
 
 class SigmaPoints(NamedTuple):
-    """Points (P, d), and weights (P,) that add up to 1."""
+    """Points that stand for a distribution.
+
+    Attributes:
+        points: (P, d).
+        weights: (P,), which add up to 1.
+    """
 
     points: Array
     weights: Array

@@ -14,13 +14,21 @@ from jaxlsrl.policy import LinearPolicy, LinearValue
 
 
 class Status(enum.IntEnum):
-    """Why a planner stopped. `Solution.status` is an array of these codes."""
+    """Why a planner stopped. `Solution.status` is an array of these codes.
+
+    Attributes:
+        CONVERGED: it reached a fixed point.
+        CYCLED: an earlier policy came back. The best iterate is returned.
+        MAX_ITERATIONS: it ran out of iterations. The best iterate is returned, or FQI's last.
+        NUMERICAL_FAILURE: a system was singular, as `ridge=0` can make it. The weights are NaN.
+        INVALID_INPUT: a fault that would have raised outside a trace. The weights are NaN.
+    """
 
     CONVERGED = 0
-    CYCLED = 1  # an earlier policy came back; the best iterate is returned
-    MAX_ITERATIONS = 2  # the best iterate is returned
-    NUMERICAL_FAILURE = 3  # a singular system, as `ridge=0` can give; the weights are NaN
-    INVALID_INPUT = 4  # a fault that would have raised outside a trace; the weights are NaN
+    CYCLED = 1
+    MAX_ITERATIONS = 2
+    NUMERICAL_FAILURE = 3
+    INVALID_INPUT = 4
 
 
 @pytree
