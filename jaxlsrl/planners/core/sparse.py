@@ -25,8 +25,9 @@ from jaxlsrl.rules import allowed_actions
 MAX_SPARSE_UNKNOWNS = 20_000_000  # GMRES keeps some thirty vectors of this length
 
 # Overlapping features always leave H singular, and one that few rows touch is poorly determined.
-# So their default ridge is worth this many rows, and this share of H's diagonal.
-_RIDGE_ROWS, _RIDGE_SHARE = 1.0, 1e-4
+# So their default ridge is worth one row, or in a thin log this share of a feature's mean rows; and
+# then this share of H's diagonal.
+_THIN_SHARE, _DIAGONAL_SHARE = 4e-3, 1e-4
 
 
 def build(log: Log, settings: Settings, by_state: bool) -> Problem:
@@ -81,10 +82,9 @@ def build(log: Log, settings: Settings, by_state: bool) -> Problem:
 
 
 def _overlap_ridge(rows: SparseRows, gram: Array) -> Array:
-    """Weights are counts, unless they are below 1 on average and so cannot be."""
-    row = jnp.minimum(rows.weight.sum() / jnp.maximum((rows.weight > 0).sum(), 1), 1)
     touches = rows.bins.sum(rows.weight[:, None] * (rows.psi.values != 0))
-    return (_RIDGE_ROWS * row / positive_or_one(touches) + _RIDGE_SHARE) * gram
+    worth = jnp.minimum(_THIN_SHARE * touches.sum() / jnp.maximum((touches > 0).sum(), 1), 1)
+    return (worth / positive_or_one(touches) + _DIAGONAL_SHARE) * gram
 
 
 def _default_prior(
