@@ -11,8 +11,8 @@ def logistic(x):
 class Seats(Task):
     """Twelve fares for 30 days of sales. The log is narrow: a rule on the seats left, ± a step."""
 
-    columns = ["seats", "days", "route", "searches", "rival_fare"]
-    actions, discount = list(range(60, 300, 20)), 0.99
+    columns = ("seats", "days", "route", "searches", "rival_fare")
+    actions, discount = tuple(range(60, 300, 20)), 0.99
     log_episodes, log_steps, eval_episodes, eval_steps = 600, 30, 2000, 30
 
     def reset(self, rng, n):
@@ -42,8 +42,8 @@ class Seats(Task):
 class Dosing(Task):
     """Keep a noisy marker near 100; too low can end the stay. A timid protocol slips on 5%."""
 
-    columns = ["marker", "on_board", "weight", "kidneys", "meal", "ward", "pulse"]
-    actions, discount = ["hold", "low", "medium", "high"], 0.95
+    columns = ("marker", "on_board", "weight", "kidneys", "meal", "ward", "pulse")
+    actions, discount = ("hold", "low", "medium", "high"), 0.95
     log_episodes, log_steps, eval_episodes, eval_steps = 300, 48, 1000, 100
 
     def reset(self, rng, n):
@@ -74,12 +74,14 @@ class Dosing(Task):
 class Servers(Task):
     """Start or stop a server as two queues and the hour change. Whole numbers; a random log."""
 
-    columns = ["urgent", "routine", "servers", "hour"]
-    actions, discount = ["stop", "keep", "start"], 0.95
+    columns = ("urgent", "routine", "servers", "hour")
+    actions, discount = ("stop", "keep", "start"), 0.95
     log_episodes, log_steps, eval_episodes, eval_steps = 150, 96, 1000, 120
 
     def reset(self, rng, n):
-        return dict(zip(self.columns, rng.integers([0, 0, 1, 0], [3, 8, 7, 24], (n, 4)).T))
+        return dict(
+            zip(self.columns, rng.integers([0, 0, 1, 0], [3, 8, 7, 24], (n, 4)).T, strict=True)
+        )
 
     def step(self, rng, state, action):
         servers = np.clip(state["servers"] + action - 1, 1, 8)
@@ -90,7 +92,9 @@ class Servers(Task):
         routine = np.clip(routine - np.maximum(capacity - urgent, 0), 0, 40)
         urgent = np.clip(urgent - capacity, 0, 20)
         cost = 2 * urgent + 0.3 * routine + 1.5 * servers + 2 * (action == 2)
-        state = dict(zip(self.columns, (urgent, routine, servers, (state["hour"] + 1) % 24)))
+        state = dict(
+            zip(self.columns, (urgent, routine, servers, (state["hour"] + 1) % 24), strict=True)
+        )
         return state, -cost, np.zeros(len(action), bool)
 
     def behaviour(self, obs):
@@ -100,9 +104,9 @@ class Servers(Task):
 class Offers(Task):
     """One of eight offers for each visitor, with rare, heavy-tailed sales. The log favours two."""
 
-    EXTRA = [f"extra_{i}" for i in range(10)]
-    columns = ["age", "income", "segment", "mobile", *EXTRA]
-    actions, discount = [f"offer_{x}" for x in "abcdefgh"], 0.9
+    EXTRA = tuple(f"extra_{i}" for i in range(10))
+    columns = ("age", "income", "segment", "mobile", *EXTRA)
+    actions, discount = tuple(f"offer_{x}" for x in "abcdefgh"), 0.9
     log_episodes, log_steps, eval_episodes, eval_steps = 20_000, 1, 100_000, 1
 
     def reset(self, rng, n):
@@ -130,13 +134,13 @@ class Offers(Task):
 class Ferry(Task):
     """Steer across a gusty river to a pier, past a rock. The log's pilot is half random."""
 
-    columns = ["across", "along", "heading", "current", "radio"]
-    actions, discount = ["left", "straight", "right"], 0.97
+    columns = ("across", "along", "heading", "current", "radio")
+    actions, discount = ("left", "straight", "right"), 0.97
     log_episodes, log_steps, eval_episodes, eval_steps = 500, 80, 1000, 120
 
     def reset(self, rng, n):
         start = rng.uniform([0, -0.3, -0.5, 0.2, 0], [0.05, 0.3, 0.5, 0.7, 1], (n, 5))
-        return dict(zip(self.columns, start.T))
+        return dict(zip(self.columns, start.T, strict=True))
 
     def step(self, rng, state, action):
         n, x = len(action), state["across"]

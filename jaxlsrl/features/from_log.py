@@ -7,11 +7,12 @@ gives the same numbers for a NumPy batch without compiling anything.
 from types import ModuleType
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsrl._jax.pytree import pytree
+from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl.features.base import flat_observation
 
@@ -46,7 +47,9 @@ class RobustScaling:
 
     def rows(self, obs: np.ndarray) -> np.ndarray:
         """(T, ...) observations as (T, d) float32 columns."""
-        return self._scaled(np, obs.reshape(len(obs), -1)).astype(np.float32, copy=False)
+        return self._scaled(np, obs.reshape(len(obs), len(self.mean))).astype(
+            np.float32, copy=False
+        )
 
     def _scaled(self, xp: ModuleType, obs: _Rows) -> _Rows:
         x = (obs - xp.asarray(self.origin)) / xp.asarray(self.unit)
@@ -65,8 +68,8 @@ def robust_scaling(rng: np.random.Generator, obs: np.ndarray, weight: np.ndarray
     columns = sample.reshape(len(sample), -1).T.astype(np.float64)
     origin, unit, bent, *rest = np.array([_scale_column(x) for x in columns]).T
     dtype = np.result_type(obs.dtype if obs.dtype.kind == "f" else np.float32, np.float32)
-    origin, unit, *rest = (jnp.asarray(x.astype(dtype)) for x in (origin, unit, *rest))
-    return RobustScaling(origin, unit, jnp.asarray(bent > 0), *rest)
+    origin, unit, *rest = (jax.device_put(x.astype(dtype)) for x in (origin, unit, *rest))
+    return RobustScaling(origin, unit, jax.device_put(bent > 0), *rest)
 
 
 def _scale_column(x: np.ndarray) -> tuple[float, ...]:
@@ -111,33 +114,43 @@ def _bend(x: np.ndarray) -> tuple[float, float, bool]:
 @saved_as("kernels")
 @pytree
 class Kernels:
-    """Matérn-3/2 bumps, (1 + r) exp(−r), where r = ‖x · stretch − center‖; see `kernels`."""
+    """Bumps in r = ‖x · stretch − center‖; see `kernels`."""
 
     stretch: Array  # (d,)
     centers: Array  # (K, d), already stretched
+    smooth: bool = static(default=False)
 
     def __call__(self, x: Array) -> Array:
-        r = self._distances(jnp, x)
-        return (1 + r) * jnp.exp(-r)
+        return self._bump(jnp, self._distances(jnp, x))
 
     def rows(self, x: np.ndarray) -> np.ndarray:
         """The (T, K) features of (T, d) scaled columns."""
         phi = np.empty((len(x), len(self.centers)), np.float32)
         for i in range(0, len(x), _BLOCK):
-            r = self._distances(np, x[i : i + _BLOCK])
-            phi[i : i + _BLOCK] = (1 + r) * np.exp(-r)
+            phi[i : i + _BLOCK] = self._bump(np, self._distances(np, x[i : i + _BLOCK]))
         return phi
 
     def overlap(self) -> np.ndarray:
         """The (K, K) kernel between the centers: w · overlap · w is a function's roughness."""
-        centers = np.asarray(self.centers, np.float64)
-        r = _distances(np, centers, centers)
-        return (1 + r) * np.exp(-r)
+        return self._bump(np, self._between_centers())
+
+    def spacing(self) -> float:
+        """The typical distance from a center to the next, in length scales."""
+        return float(np.median(np.sort(self._between_centers(), axis=1)[:, 1]) / 3**0.5)
 
     def slopes(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The (T, d) gradient at each row of `x` of the function with (K,) or (T, K) weights."""
-        pull, stretch = np.exp(-self._distances(np, x)) * weights, np.asarray(self.stretch)
+        r, stretch = self._distances(np, x), np.asarray(self.stretch)
+        pull = (self._bump(np, r) / 3 if self.smooth else np.exp(-r)) * weights
         return (pull @ np.asarray(self.centers) - pull.sum(1)[:, None] * x * stretch) * stretch
+
+    def _bump(self, xp: ModuleType, r: _Rows) -> _Rows:
+        r = xp.minimum(r, 15 if self.smooth else 40)  # subnormal numbers are very slow
+        return xp.exp(r * r / -6) if self.smooth else (1 + r) * xp.exp(-r)
+
+    def _between_centers(self) -> np.ndarray:
+        centers = np.asarray(self.centers, np.float64)
+        return _distances(np, centers, centers)
 
     def _distances(self, xp: ModuleType, x: _Rows) -> _Rows:
         return _distances(xp, x * xp.asarray(self.stretch), xp.asarray(self.centers))
@@ -155,6 +168,7 @@ def kernels(
     count: int,
     relevance: np.ndarray | None = None,
     width: float = 1.0,
+    smooth: bool = False,
 ) -> Kernels:
     """`count` bumps around rows of the (T, d) scaled columns `x`.
 
@@ -164,6 +178,8 @@ def kernels(
     Args:
         relevance: (d,) how much each column counts in a distance; equally by default.
         width: the length scale, as a multiple of the typical distance of a row from the mean.
+        smooth: Gaussians, which extrapolate best, in place of Matérn-3/2 bumps, which can follow
+            a sharp ridge or a cliff.
     """
     x = x[sample_rows(rng, np.ones(len(x)), _SAMPLE // 2)]
     relevance = np.ones(x.shape[1]) if relevance is None else relevance
@@ -177,4 +193,4 @@ def kernels(
         nearest = np.minimum(nearest, np.maximum(squared, 1e-12))
         reach = nearest.cumsum()
         chosen.append(np.searchsorted(reach, rng.random() * reach[-1]))
-    return Kernels(jnp.asarray(stretch), jnp.asarray(points[chosen]))
+    return jax.device_put(Kernels(stretch, points[chosen], smooth))

@@ -56,6 +56,24 @@ class Behaviour:
         return mixed - mixed.max(axis=-1, keepdims=True)
 
 
+@saved_as("support")
+@pytree
+class Support:
+    """For each action, 0 if the logger takes it at least 1/e as often as its favourite.
+
+    Below that it is the logarithm of the shortfall.
+    """
+
+    behaviour: Behaviour
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.minimum(self.behaviour(x) + 1, 0)
+
+    def rows(self, x: np.ndarray) -> np.ndarray:
+        """The (T, A) supports at (T, d) scaled columns."""
+        return np.minimum(self.behaviour.rows(x) + 1, 0)
+
+
 def _normalized(xp: ModuleType, logits: _Rows, legal: _Rows | bool) -> _Rows:
     logits = xp.where(legal, logits, -1e9)
     logits = logits - logits.max(axis=-1, keepdims=True)

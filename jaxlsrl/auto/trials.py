@@ -1,0 +1,42 @@
+"""The candidates of the automatic fit, and the choice among them."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jaxlsrl.auto.report import Gain
+from jaxlsrl.planners.core.solution import Solution
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """A way to learn a policy, and what it gained on episodes that it had not learned from."""
+
+    method: str
+    features: str
+    caution: float
+    gain: Gain
+    solve: Callable[[], Solution]  # learns from the whole log
+
+
+class Search(NamedTuple):
+    """All that was tried on a log."""
+
+    trials: Sequence[Trial]
+    best: Trial
+    relevance: Sequence[float]  # of each coded column, if that was learned
+
+
+def best_supported(ladder: Sequence[Trial]) -> Trial:
+    """The trial with the largest gain that is beyond doubt; failing that, the first.
+
+    The `ladder` runs from the most cautious to the boldest.
+    """
+    best = max(ladder, key=lambda trial: trial.gain.low)
+    return best if best.gain.low > 0 else ladder[0]
+
+
+def unless_beaten(holder: Trial, *challengers: Trial) -> Trial:
+    """The `holder`, unless the whole interval of a challenger's gain lies above its own."""
+    best = max(challengers, key=lambda trial: trial.gain.low, default=holder)
+    return best if best.gain.low > holder.gain.high else holder
