@@ -9,7 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # The modules that may import an extra's packages.
-EXTRAS = {"plot.py": "plot", "gymnax.py": "gymnax", "gym.py": "gymnasium", "datasets.py": "minari"}
+EXTRAS = {"gymnax.py": "gymnax", "gym.py": "gymnasium", "datasets.py": "minari"}
+EXTRAS |= dict.fromkeys(["plot.py", "figure.py", "report.py", "results.py"], "plot")
 
 
 def names(requirements):
