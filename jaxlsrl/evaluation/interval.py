@@ -7,7 +7,7 @@ from jax.scipy.special import ndtri
 from jaxlsrl._jax.types import Scalar
 from jaxlsrl.evaluation.log import Log, Measure
 from jaxlsrl.evaluation.results import Estimate
-from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one, rounding
 
 # Estimators that share a log share some errors too, which their disagreement does not show.
 _SHARED_ERROR = 2.0
@@ -26,13 +26,13 @@ def estimate_from(log: Log, policy: Measure, logger: Measure, level: Scalar) -> 
     def doubt(measure: Measure, center: Array) -> Array:
         return jnp.clip(measure.uncovered, 0, 1) * (plausible - center)
 
-    reach = _reach(log, policy.influence, policy.disagreement, level)
+    # So that a rounding error is never taken for a gain.
+    rounded = rounding(value.dtype) * jnp.maximum(jnp.abs(value), jnp.abs(logged))
+    reach = _reach(log, policy.influence, policy.disagreement, level) + rounded
     low, high = jnp.clip(value + sides * reach + doubt(policy, value), *plausible)
     paired = policy.influence - logger.influence
-    noise, gain = (
-        _reach(log, paired, policy.disagreement + logger.disagreement, level),
-        value - logged,
-    )
+    noise = _reach(log, paired, policy.disagreement + logger.disagreement, level) + rounded
+    gain = value - logged
     gains = gain + sides * noise + doubt(policy, value) - doubt(logger, logged)[::-1]
     gain_low, gain_high = jnp.clip(gains, *(sides * jnp.ptp(plausible)))
     coverage = 1 - jnp.clip(policy.uncovered, 0, 1)

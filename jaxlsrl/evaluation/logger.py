@@ -9,6 +9,7 @@ from jaxlsrl._jax.transforms import jit
 from jaxlsrl.evaluation.log import Log
 from jaxlsrl.numerics.precision import positive_or_one
 
+_LARGEST_RATIO = 20
 _STRATA = 16  # of fitted chances, each a third of the one before
 
 
@@ -46,6 +47,11 @@ class Logger:
             found = jax.ops.segment_sum(share * ratio, stratum, _STRATA)
             ratio *= (wanted / positive_or_one(found))[stratum]
             untried = wanted @ (found == 0) + share @ (1 - policy.sum(axis=1))
-        # Where no row follows the policy, the logger's value stands in for its own.
-        ratio = jnp.where(share @ ratio == 0, 1, ratio)
-        return ratio, jnp.where(untried < 1e-4, 0, untried)
+        # Where the policy is sure of its action, a smaller ratio only gives the state less weight,
+        # and the visits make up for that. After one step there are no visits to do so.
+        most = jnp.maximum(_LARGEST_RATIO, 2 * (share @ ratio) / positive_or_one(share @ taken))
+        ratio = jnp.where((taken == 1) & ~log.one_step, jnp.minimum(ratio, most), ratio)
+        # A policy that makes every logged choice is the logger, which also stands in if none.
+        same = ((taken == 1) | (share == 0)).all() & (self.chances.ndim == 2)
+        ratio = jnp.where(same | (share @ ratio == 0), 1, ratio)
+        return ratio, jnp.where(same | (untried < 1e-4), 0, untried)

@@ -22,9 +22,9 @@ from jaxlsrl.evaluation.logger import Logger
 from jaxlsrl.evaluation.regression import Basis, regress
 from jaxlsrl.numerics.precision import positive_or_one
 
-# Weights that interpolate are positive. Past the first share of negative ones to positive, a value
-# begins to be an extrapolation, and at the second it is nothing else.
-_INTERPOLATING, _EXTRAPOLATING = 0.2, 0.6
+# Two signs that a value is an extrapolation: where each begins to count, and where it is certain.
+_NEGATIVE = (0.2, 0.6)  # the negative visits over the positive; interpolation needs none
+_ADRIFT = (2.0, 7.0)  # see `cells._drift`
 
 
 @pytree
@@ -46,7 +46,8 @@ class Smooth:
 def _measure(model: Smooth, log: Log, ratio: Array, untried: Array) -> Measure:
     fits = jax.lax.map(lambda x: regress(model.seed, x, log, model.states, ratio), model.bases)
     values, residuals, regressed = (x.reshape(-1, *x.shape[2:]) for x in fits)
-    visits = jnp.concatenate([regressed, cell_visits(model.seed, log, model.points, ratio)])
+    tabled, drift = cell_visits(model.seed, log, model.points, ratio)
+    visits = jnp.concatenate([regressed, tabled])
     estimates, influence = jax.lax.map(lambda x: _corrected(log, visits, *x), (values, residuals))
 
     # An estimate beyond what the rewards allow is wrong by at least its excess.
@@ -63,7 +64,8 @@ def _measure(model: Smooth, log: Log, ratio: Array, untried: Array) -> Measure:
     influence = jnp.einsum("kj,kbj->b", share, jnp.where(sound[:, None], influence, 0))
 
     trust, total = _by_precision(error[:, : len(regressed)]).sum(axis=0), visits[-1].sum(axis=0)
-    uncovered = ~log.one_step * _extrapolated(regressed.sum(axis=1), trust)
+    uncovered = jnp.maximum(_extrapolated(regressed.sum(axis=1), trust), _ramp(drift, _ADRIFT))
+    uncovered *= ~log.one_step
     uncovered += untried * total.sum() + log.on_a_handful(total)
     best = share.sum(axis=1).argmax()
     outcomes = log.spread(values[best] + residuals[best, 0])
@@ -90,4 +92,8 @@ def _extrapolated(visits: Array, trust: Array) -> Array:
     """From 0 to 1, how far regressions with these (J, T) visits reach beyond the log."""
     negative = jnp.maximum(-visits, 0).sum(axis=1) / jnp.maximum(visits, 0).sum(axis=1)
     negative = trust @ jnp.where(negative < 1, negative, 1)
-    return jnp.clip((negative - _INTERPOLATING) / (_EXTRAPOLATING - _INTERPOLATING), 0, 1) ** 2
+    return _ramp(negative, _NEGATIVE)
+
+
+def _ramp(x: Array, ends: tuple[float, float]) -> Array:
+    return jnp.clip((x - ends[0]) / (ends[1] - ends[0]), 0, 1) ** 2
