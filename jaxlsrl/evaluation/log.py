@@ -68,11 +68,14 @@ class Log:
     def return_range(self) -> tuple[list[Array], list[Array]]:
         """The least and greatest value that the logged rewards allow, and that any would.
 
-        An extreme reward that recurs is taken for a limit. Otherwise only a constant sign is.
+        Rewards that are all 0 or at an extreme, such as wins and losses, are taken to have those
+        limits. Otherwise only a constant sign is.
         """
         decay, steps = self.decay.max(), self.horizon or jnp.inf
         before_last = jnp.where(decay < 1, (1 - decay ** (steps - 1)) / (1 - decay), steps - 1)
         last = decay ** (steps - 1)
+        at_extreme = (self.reward == self.reward.min()) | (self.reward == self.reward.max())
+        is_score = (at_extreme | (self.reward == 0)).all()
         seen, possible = [], []
         for side in (-1, 1):
             reward = jnp.where(self.weight > 0, side * self.reward, -jnp.inf)
@@ -80,7 +83,7 @@ class Log:
             best = reward.max(initial=0)
             forever = staying * before_last + last * best
             most = jnp.where(staying > 0, jnp.maximum(forever, best), best)
-            is_limit = (best == 0) | (self.weight @ (reward == best) >= 3)
+            is_limit = (best == 0) | is_score
             seen.append(side * most)
             possible.append(side * jnp.where(is_limit, most, jnp.inf))
         return seen, possible

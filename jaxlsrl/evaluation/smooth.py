@@ -83,8 +83,8 @@ def _corrected(log: Log, visits: Array, values: Array, residuals: Array) -> tupl
 
 
 def _by_precision(error: Array) -> Array:
-    """Shares that sum to 1, in inverse proportion to the squared errors."""
-    share = jnp.where(error == error.min(), 1, error.min() / positive_or_one(error))
+    """Shares that sum to 1, and fall steeply with the squared errors."""
+    share = jnp.where(error == error.min(), 1, error.min() / positive_or_one(error)) ** 1.5
     return share / share.sum()
 
 
