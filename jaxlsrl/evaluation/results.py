@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
 
 
 def _cells(estimate: Estimate) -> dict[str, str]:
-    x = estimate._make(np.asarray(estimate) + 0.0)  # which turns −0 into 0
+    x = Estimate(*(np.asarray(estimate) + 0.0))  # which turns −0 into 0
     return {
         "gain": f"{x.gain:+.4g} in [{x.gain_low:.4g}, {x.gain_high:.4g}]",
         "value": f"{x.value:.4g} in [{x.low:.4g}, {x.high:.4g}]",
