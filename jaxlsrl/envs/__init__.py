@@ -1,6 +1,7 @@
 """Environments, as pytrees of pure functions."""
 
 from jaxlsrl.envs.base import Environment, environment
+from jaxlsrl.envs.bicycle import Bicycle
 from jaxlsrl.envs.chains import boyan_chain, chain, paper_chain
 from jaxlsrl.envs.finite import FiniteMDP, finite_mdp, random_mdp
 from jaxlsrl.envs.gymnax import from_gymnax
@@ -9,6 +10,7 @@ from jaxlsrl.envs.maze import Maze
 from jaxlsrl.envs.pendulum import Pendulum
 
 __all__ = [
+    "Bicycle",
     "Environment",
     "FiniteMDP",
     "Maze",

@@ -83,7 +83,8 @@ def test_sampled_actions_give_a_return_no_gradient_and_exact_values_do():
 def test_strict_promotion_rules():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         assert jax.eval_shape(everything, KEY).shape == (4,)
-        for env in (lsrl.envs.Pendulum(), lsrl.envs.Maze(), lsrl.envs.boyan_chain()[0]):
+        envs = lsrl.envs
+        for env in (envs.Pendulum(), envs.Maze(), envs.Bicycle(), envs.boyan_chain()[0]):
             jax.eval_shape(env.step, KEY, jax.eval_shape(env.reset, KEY), jnp.int32(0))
 
 
