@@ -12,6 +12,8 @@ from matplotlib.colors import ListedColormap, to_hex
 from matplotlib.patches import Patch, Rectangle
 
 from jaxlsrl._jax.types import Numbers
+from jaxlsrl.data import coverage
+from jaxlsrl.data.space import Observations
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.envs.maze import Maze
 from jaxlsrl.features.smooth import grid
@@ -28,10 +30,16 @@ __all__ = [
 ]
 
 _NO_ACTION = "0.85"  # the grey of states where Q is NaN
+_SIDE = 200  # the cells along each side of a policy map
 
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=(5.5, 3.8), layout="constrained")[1] if ax is None else ax
+
+
+def _legend(ax: Axes, handles: Sequence[Patch] | None = None) -> None:
+    """Beside the axes, where it hides no data."""
+    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def _names(policy: LinearPolicy, names: Sequence[Hashable] | None) -> list[str]:
@@ -57,7 +65,7 @@ def _history(solution: Solution) -> History:
 def learning_curves(
     x: Numbers, curves: Mapping[str, Numbers], *, ax: Axes | None = None, **labels: object
 ) -> Axes:
-    """Draws means over trials, with 95% intervals.
+    """Draws means over trials, with 95% intervals that stop at the lowest and highest result.
 
     Args:
         x: (points,) the horizontal positions.
@@ -72,14 +80,18 @@ def learning_curves(
         >>> ax = lsrl.plot.learning_curves([10, 100], {"LSPI": [[1, 3], [8, 9]]}, xlabel="rows")
     """
     ax, x = _axes(ax), np.asarray(x)
-    for name, values in curves.items():
-        values = np.asarray(values, float)
+    results = {name: np.asarray(values, float) for name, values in curves.items()}
+    seen = [values[np.isfinite(values)] for values in results.values()]
+    low = min((values.min(initial=np.inf) for values in seen), default=np.inf)
+    high = max((values.max(initial=-np.inf) for values in seen), default=-np.inf)
+    for name, values in results.items():
         mean = values.mean(axis=1)
         margin = 1.96 * values.std(axis=1) / math.sqrt(max(values.shape[1] - 1, 1))
         (line,) = ax.plot(x, mean, marker="o", markersize=3, label=name)
-        ax.fill_between(x, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0)
+        band = np.clip([mean - margin, mean + margin], low, high)
+        ax.fill_between(x, *band, color=line.get_color(), alpha=0.2, lw=0)
     ax.set(**labels)
-    ax.legend()
+    _legend(ax)
     return ax
 
 
@@ -98,7 +110,8 @@ def iterations(
     Args:
         solution: a planner's result, with its history.
         states: (S, ...) observations.
-        which: the iterations, counted from 1; by default up to the first six.
+        which: the iterations, counted from 1; by default up to the first six. A number past the
+            end of the run shows its last iteration.
         x, names, linestyle: as in `action_values`.
         axes: the axes for each panel; by default a new figure's.
 
@@ -126,8 +139,8 @@ def iterations(
             solution.policy, weights=history.weights[k - 1], preferences=None
         )
         action_values(policy, states, x=x, names=names, ax=ax, linestyle=linestyle)
-        ax.set_title(f"iteration {k}")
-    axes[0].legend(fontsize="small")
+        ax.set_title(f"iteration {min(k, int(solution.iterations))}")
+    _legend(axes[-1])
     return axes
 
 
@@ -172,11 +185,12 @@ def action_values(
 
 def policy_map(
     policy: LinearPolicy,
-    xlim: tuple[float, float],
-    ylim: tuple[float, float],
+    xlim: tuple[float, float] | None = None,
+    ylim: tuple[float, float] | None = None,
     *,
+    data: Transitions | Observations | None = None,
     dimensions: tuple[int, int] = (0, 1),
-    at: Numbers = 0.0,
+    at: Numbers | None = None,
     names: Sequence[Hashable] | None = None,
     ax: Axes | None = None,
     **labels: object,
@@ -185,9 +199,12 @@ def policy_map(
 
     Args:
         policy: one policy. The map is grey where it has no action, as after a failed fit.
-        xlim, ylim: the range of each of the two dimensions.
+        xlim, ylim: the range of each of the two dimensions; by default that of `data`.
+        data: the log, or its observations. Dots show some of its rows, and the map fades away
+            from them, where the policy is only a guess.
         dimensions: which go across and up.
-        at: an observation, or one number, that gives the other dimensions.
+        at: an observation, or one number, that gives the other dimensions. By default they are
+            those of the row of `data` that is nearest on the map, or else 0.
         names: of the actions; by default their labels.
         ax: the axes to draw on; by default a new figure's.
         labels: settings for `ax.set`, such as `xlabel`.
@@ -197,26 +214,42 @@ def policy_map(
 
     Example:
         >>> policy = lsrl.linear_policy(lsrl.features.precomputed(), np.eye(2), obs_shape=(2,))
-        >>> ax = lsrl.plot.policy_map(policy, (-1, 1), (-1, 1), xlabel="angle", ylabel="speed")
+        >>> logged = np.random.default_rng(0).normal(size=(500, 2))
+        >>> ax = lsrl.plot.policy_map(policy, data=logged, xlabel="angle", ylabel="speed")
     """
-    ax, side = _axes(ax), 200
-    obs = np.full((side * side, *policy.space.obs_shape), at, float)
-    obs[:, dimensions] = grid(np.linspace(*xlim, side), np.linspace(*ylim, side))
-    action = np.asarray(policy.action(obs)).reshape(side, side).T
-    colors, names = _colors(policy.num_actions), _names(policy, names)
+    shape, names = policy.space.obs_shape, _names(policy, names)
+    if len(shape) != 1 or shape[0] < 2 or policy.space.encoded:
+        raise ValueError("A policy map needs observations that are vectors of 2 or more numbers.")
+    rows = None if data is None else coverage.logged_rows(data, policy.space)
+    limits = [
+        coverage.limits(None if rows is None else rows[:, dimension], given)
+        for dimension, given in zip(dimensions, (xlim, ylim), strict=True)
+    ]
+    ax, opacity = _axes(ax), np.ones((_SIDE, _SIDE))
+    obs = np.full((_SIDE * _SIDE, *shape), 0.0 if at is None else at, float)
+    if rows is not None:
+        nearest, distance = coverage.nearest_rows(rows[:, dimensions], limits, _SIDE)
+        opacity = 0.12 + 0.88 * np.exp(-((distance / 0.025) ** 2))
+        obs = rows[nearest.ravel()] if at is None else obs
+        dots = np.random.default_rng(0).choice(len(rows), min(len(rows), 1000), replace=False)
+        ax.scatter(*rows[dots][:, dimensions].T, s=1.5, c="k", alpha=0.4, linewidths=0)
+    obs[:, dimensions] = grid(*(np.linspace(*x, _SIDE) for x in limits))
+    action = np.asarray(policy.action(obs)).reshape(_SIDE, _SIDE).T
+    colors = _colors(policy.num_actions)
     ax.imshow(
         np.ma.masked_less(action, 0),
         ListedColormap(colors[:-1]).with_extremes(bad=_NO_ACTION),
         vmin=-0.5,
         vmax=policy.num_actions - 0.5,
-        extent=(*xlim, *ylim),
+        alpha=None if rows is None else opacity.T,
+        extent=(*limits[0], *limits[1]),
         origin="lower",
         aspect="auto",
         interpolation="nearest",
     )
     entries = [*names, "no action"] if (action < 0).any() else names
-    ax.legend(handles=[Patch(color=colors[a], label=name) for a, name in enumerate(entries)])
-    ax.set(**labels)
+    _legend(ax, [Patch(color=colors[a], label=name) for a, name in enumerate(entries)])
+    ax.set(**{"xlim": limits[0], "ylim": limits[1], **labels})
     return ax
 
 
@@ -246,7 +279,7 @@ def maze_paths(maze: Maze, paths: Mapping[str, Transitions], *, ax: Axes | None 
         ax.plot(*positions[:, -1], "x", color=line.get_color(), markersize=10)
     ax.plot(*np.asarray(maze.goal), "k*", markersize=14, label="goal")
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
-    ax.legend(fontsize="small", loc="upper center")
+    _legend(ax)
     return ax
 
 
