@@ -70,6 +70,14 @@ def test_a_users_function_is_passed_again_and_gets_its_saved_numbers(tmp_path):
         lsrl.load(tmp_path / "own", jnp.tanh)
 
 
+def test_moments_of_a_users_map_merge_after_loading(tmp_path):
+    own = features.concatenate(Partial(scaled, np.full(4, 0.5)), features.polynomial(0))
+    moments = lsrl.summarize(dense_data(0), own)
+    lsrl.save(tmp_path / "own", moments)
+    merged = lsrl.merge(lsrl.load(tmp_path / "own", own), moments)
+    np.testing.assert_allclose(merged.counts, 2 * moments.counts, rtol=1e-6)
+
+
 def test_streams_and_models_carry_on_after_loading(tmp_path):
     def reloaded(x):
         lsrl.save(tmp_path / "file", x)

@@ -95,19 +95,21 @@ def as_pytree(function: Callable[..., T]) -> Frozen[T]:
     """`function`, not yet read: compiled code keeps whatever it computed at its first call."""
     if isinstance(function, Frozen):
         return function
-    leaves, structure = jax.tree.flatten(function)
+    leaves, structure = jax.tree.flatten(thawed(function, read=False))
     traced = [isinstance(x, NUMBER) for x in leaves]
     numbers = tuple(x if keep else None for x, keep in zip(leaves, traced, strict=True))
     others = tuple(None if keep else x for x, keep in zip(leaves, traced, strict=True))
     return Frozen(numbers, (), structure, others, None)
 
 
-def thawed(tree: T) -> T:
-    """`tree` with the user's own object in the place of each `Frozen`."""
+def thawed(tree: T, *, read: bool = True) -> T:
+    """`tree` with the user's own object for each `Frozen`, or only for those not yet `read`."""
+
+    def wanted(x: object) -> bool:
+        return isinstance(x, Frozen) and (read or x.version is None)
+
     return jax.tree.map(
-        lambda x: thawed(x.original) if isinstance(x, Frozen) else x,
-        tree,
-        is_leaf=lambda x: isinstance(x, Frozen),
+        lambda x: thawed(x.original, read=read) if wanted(x) else x, tree, is_leaf=wanted
     )
 
 
