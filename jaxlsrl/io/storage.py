@@ -159,5 +159,8 @@ def _restore(features: FeatureMap | None, saved: tuple[np.ndarray, ...]) -> Feat
     at = [i for i, leaf in enumerate(leaves) if isinstance(leaf, _NUMBERS)]
     if (shapes := [np.shape(x) for x in saved]) != [np.shape(leaves[i]) for i in at]:
         raise ValueError(f"features is not the saved map, which held arrays of shapes {shapes}.")
-    restored = dict(zip(at, saved, strict=True))
+    restored = {  # an integer is structure, though format 1 held it as an array
+        i: type(leaves[i])(x) if isinstance(leaves[i], int) else x
+        for i, x in zip(at, saved, strict=True)
+    }
     return jax.tree.unflatten(structure, [restored.get(i, leaf) for i, leaf in enumerate(leaves)])
