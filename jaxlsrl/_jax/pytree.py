@@ -17,10 +17,3 @@ def static(**options: Any) -> Any:
 def pytree(cls: type[T]) -> type[T]:
     """Makes `cls` a frozen dataclass whose fields are traced unless marked `static`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
-# TEMPORARY, until its importers have switched
-def as_pytree(f):  # type: ignore
-    from jaxlsrl._jax import functions
-
-    return f and functions.as_pytree(f)

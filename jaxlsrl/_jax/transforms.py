@@ -133,11 +133,3 @@ def _joined(parts: list[PyTree], *, size: int) -> PyTree:
         return jnp.concatenate([*pieces[:-1], pieces[-1][len(pieces) * len(pieces[0]) - size :]])
 
     return jax.tree.map(join, *parts)
-
-
-# TEMPORARY, until its importers have switched
-compiled, any_in_batch, on_every_core = (
-    jit_problem,
-    loops.any_in_batch,
-    partial(jit_problem, lockstep=True),
-)

@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl.checks import is_concrete
-from jaxlsrl.data.rows import clean, continues_previous
+from jaxlsrl.data.rows import continues_previous
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.numerics.precision import scramble
 
 
 def episode_numbers(data: Transitions) -> Array:
@@ -100,15 +99,3 @@ def split(key: Array, data: Transitions, held_out: float = 0.2) -> tuple[Transit
 def weighted(data: Transitions, factor: Array) -> Transitions:
     """The rows with their weights multiplied, without checking them again."""
     return data.unchecked(weight=data.weight * factor.astype(data.weight.dtype))
-
-
-@jax.jit
-def checksum(data: Transitions) -> Array:
-    """A hash of the real rows that ignores their order and their precision."""
-    rows = clean(data)
-    numbers = jnp.column_stack([x.reshape(len(data), -1).astype(jnp.float32) for x in rows[:4]])
-    words = scramble(
-        jax.lax.bitcast_convert_type(numbers, jnp.uint32) + scramble(jnp.arange(numbers.shape[1]))
-    )
-    hashes = scramble(words.sum(axis=1, dtype=jnp.uint32))
-    return jnp.where(data.weight > 0, hashes, 0).sum(dtype=jnp.uint32)

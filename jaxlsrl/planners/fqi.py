@@ -66,7 +66,3 @@ def task(caller: str, log: Log, discount: Scalar, options: Options) -> Task[Log]
 
 def _build(log: Log, settings: Settings) -> Problem:
     return backed_up(lspi.build(log, settings), log.data)
-
-
-# TEMPORARY, until its importers have switched
-from jaxlsrl.planners.core.backups import return_range  # noqa

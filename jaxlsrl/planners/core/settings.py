@@ -105,8 +105,3 @@ def _anchor(policy: LinearPolicy | None, rule: Rule) -> Array | None:
     if rule.temperature is None:
         raise ValueError("anchor needs a temperature: the higher, the nearer the policy stays.")
     return policy.ranking * (rule.temperature / policy.rule.temperature)
-
-
-# TEMPORARY, until its importers have switched
-def make_settings(discount, **options):  # type: ignore
-    return Settings.of(discount, options)
