@@ -181,7 +181,7 @@ def _held_out_loss(
     )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8)
 def _default_optimizer(steps: int) -> "optax.GradientTransformation":
     import optax  # slow to import, and needed only here
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsrl._jax.programs import padded_size, untraced
+from jaxlsrl._jax.programs import may_pad, padded_size
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import jit
@@ -156,7 +156,7 @@ class LinearPolicy:
         obs = self.space.observations(given)
         shape = self.space.batch_shape(obs)
         rows = math.prod(shape)
-        if not untraced() or rows == 0 or shape in ((), (padded_size(rows),)):
+        if not may_pad(obs) or rows == 0 or shape in ((), (padded_size(rows),)):
             return method(self, obs, legal, *key)
 
         def padded(x: Array | np.ndarray, *row: int) -> np.ndarray:

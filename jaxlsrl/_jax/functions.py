@@ -1,16 +1,16 @@
 """A user's function as a pytree of numbers, so that it can be an argument of compiled code."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from jax.tree_util import PyTreeDef
 
 from jaxlsrl._jax.loops import varying_like
@@ -139,9 +139,13 @@ def freeze(function: Callable[..., T], *like: PyTree) -> Frozen[T]:
     return dataclasses.replace(unread, captured=captured, version=version)
 
 
-@functools.lru_cache(maxsize=1024)  # JAX gives the same inner programs again
+_digests: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()  # JAX reuses its inner programs
+
+
 def _digest(jaxpr: Jaxpr) -> bytes:
     """A hash of what a program computes, down to the constants of its inner programs."""
+    if jaxpr in _digests:
+        return _digests[jaxpr]
     numbers: dict[Var, int] = {}
 
     def describe(x: object) -> object:
@@ -155,20 +159,18 @@ def _digest(jaxpr: Jaxpr) -> bytes:
             return _digest(getattr(x, "jaxpr", x)), describe(getattr(x, "consts", ()))
         if isinstance(x, list | tuple):
             return [describe(item) for item in x]
-        return (
-            "a rule" if callable(x) or hasattr(x, "call_wrapped") else x
-        )  # such as a derivative's
+        return "a function" if callable(x) else x
 
-    steps = [
-        (
-            x.primitive,
-            id(x) if "callback" in x.params else 0,
-            describe([x.invars, x.outvars, *x.params.items()]),
-        )
-        for x in jaxpr.eqns
-    ]
+    def parameters(step: JaxprEqn) -> object:
+        if step.primitive.name.startswith(
+            ("custom_jvp", "custom_vjp", "custom_vmap")
+        ):  # its rules are made anew by each trace
+            return [x for x in step.params.values() if isinstance(x, Jaxpr | ClosedJaxpr)]
+        return id(step) if "callback" in step.params else [*step.params.items()]
+
+    steps = [(x.primitive, describe([x.invars, x.outvars, parameters(x)])) for x in jaxpr.eqns]
     ends = describe([jaxpr.constvars, jaxpr.invars, jaxpr.outvars])
-    return hashlib.sha256(repr((steps, ends)).encode()).digest()
+    return _digests.setdefault(jaxpr, hashlib.sha256(repr((steps, ends)).encode()).digest())
 
 
 def _types(jaxpr: Jaxpr) -> list[jax.ShapeDtypeStruct]:

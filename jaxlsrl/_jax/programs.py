@@ -41,6 +41,11 @@ def untraced() -> bool:
     return get_opaque_trace_state() == _TOP_LEVEL
 
 
+def may_pad(x: jax.Array | np.ndarray) -> bool:
+    """Whether `x` can be read now, and the user has not placed it on devices of their choice."""
+    return untraced() and not getattr(x, "committed", False)
+
+
 def padded_size(rows: int) -> int:
     """The next of a few sizes, so that inputs of many sizes share a few programs.
 
@@ -64,7 +69,7 @@ class Program:
     def __init__(self, function: Callable[..., PyTree], args: Sequence[PyTree]) -> None:
         own = functools.wraps(function)(lambda *x: function(*x))  # JAX's caches hold it weakly
         self.jitted, self._serial = jax.jit(own), False
-        if jax.__version_info__ < (0, 11):
+        if jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu":
             order, scatter = _extents(self.jitted.trace(*args).jaxpr.jaxpr)
             self._serial = order in _SERIAL_ORDERS
             if scatter <= _LONG_SCATTER:

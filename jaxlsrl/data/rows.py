@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.derivatives import standard_numerics
-from jaxlsrl._jax.programs import pad, padded_size, untraced
+from jaxlsrl._jax.programs import may_pad, pad, padded_size, untraced
 from jaxlsrl._jax.types import Scalar
 from jaxlsrl.data import faults
 from jaxlsrl.data.transitions import Transitions
@@ -51,7 +51,7 @@ class Rows(NamedTuple):
 def padded(rows: W) -> W:
     """Weighted rows in one of a few sizes, so that logs of many sizes share compiled programs."""
     count = len(rows.weight)
-    if not untraced() or rows.weight.ndim != 1 or count > _LONGEST_PADDED:
+    if not may_pad(rows.weight) or rows.weight.ndim != 1 or count > _LONGEST_PADDED:
         return rows
     size = padded_size(max(count, _SHORTEST))
     return rows if size == count else jax.tree.map(lambda x: pad(x, size), rows)
