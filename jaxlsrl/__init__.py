@@ -21,17 +21,19 @@ from jaxlsrl.io.tables import from_table
 from jaxlsrl.learn_features import learn_features, prediction_loss
 from jaxlsrl.models.bayes import prior_from, sample_posterior, uninformed_prior
 from jaxlsrl.models.gaussian import gaussian_model, joint_gaussian
-from jaxlsrl.models.linear_action import linear_action_model
+from jaxlsrl.models.linear_action import LinearActionModel, linear_action_model
 from jaxlsrl.models.moments import Moments, merge
 from jaxlsrl.models.partition import partition
 from jaxlsrl.models.stream import Stream, stream, summarize_stream
 from jaxlsrl.models.summary import summarize
+from jaxlsrl.models.support import generated_support
 from jaxlsrl.numerics.sigma import fifth_order_points, sigma_points, unscented_transform
 from jaxlsrl.online.control import learn_online
 from jaxlsrl.online.sarsa import sarsa
 from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.planners.fqi import fqi
 from jaxlsrl.planners.lam import lam_api
+from jaxlsrl.planners.lookahead import lookahead
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.planners.sppi import lstd_solve, policy_transform, sppi
 from jaxlsrl.policy import LinearPolicy, LinearValue, Policy, linear_policy
@@ -42,6 +44,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Comparison",
     "Estimate",
+    "LinearActionModel",
     "LinearPolicy",
     "LinearValue",
     "Moments",
@@ -65,6 +68,7 @@ __all__ = [
     "from_minari",
     "from_table",
     "gaussian_model",
+    "generated_support",
     "joint_gaussian",
     "lam_api",
     "learn_features",
@@ -72,6 +76,7 @@ __all__ = [
     "linear_action_model",
     "linear_policy",
     "load",
+    "lookahead",
     "lspi",
     "lstd",
     "lstd_solve",

@@ -24,6 +24,8 @@ _RANGES: dict[str, _Range] = {
     "level": (lambda x: (x > 0) & (x < 1), "strictly between 0 and 1"),
     "ridge": _NON_NEGATIVE,
     "reward_ridge": _NON_NEGATIVE,
+    "l1": _NON_NEGATIVE,
+    "low_rank": _NON_NEGATIVE,
     "tolerance": _NON_NEGATIVE,
     "temperature": _POSITIVE,
     "step_size": _POSITIVE,

@@ -12,31 +12,31 @@ the support, `StateValues` writes the three steps, and the loop in `core/loop.py
 """
 
 import dataclasses
+import warnings
 from typing import NoReturn, Unpack, cast
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.programs import untraced
 from jaxlsrl._jax.pytree import pytree
-from jaxlsrl._jax.types import PyTree, Scalar
-from jaxlsrl.checks import as_float, in_range, require_in_range, require_keywords
-from jaxlsrl.data import rows as row_tools
-from jaxlsrl.models import ridge as ridges
-from jaxlsrl.models.linear_action import whitened_model
+from jaxlsrl._jax.types import Numbers, PyTree, Scalar
+from jaxlsrl.checks import as_float, require_in_range, require_keywords
+from jaxlsrl.models import rewards
+from jaxlsrl.models.linear_action import Fit, LinearActionModel
 from jaxlsrl.models.moments import Moments
-from jaxlsrl.models.summary import Log, summary_and_rows
-from jaxlsrl.models.support import Support, SupportLike, as_support
+from jaxlsrl.models.rewards import RewardFunction
+from jaxlsrl.models.summary import Log, dense_size
+from jaxlsrl.models.support import SupportLike, as_support, fitted_on
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
-from jaxlsrl.planners.core.basis import Whitened
-from jaxlsrl.planners.core.driver import Task
+from jaxlsrl.planners import grounding
+from jaxlsrl.planners.core.driver import Source, Task
 from jaxlsrl.planners.core.equations import Choice, Equations, Sums, System
 from jaxlsrl.planners.core.points import States
-from jaxlsrl.planners.core.prior import default_prior, no_prior
 from jaxlsrl.planners.core.problem import Problem, State, step
 from jaxlsrl.planners.core.settings import Options, Settings
 from jaxlsrl.planners.core.solution import Solution
-from jaxlsrl.rules import allowed_actions
+from jaxlsrl.planners.grounding import Grounded, Prepared, Supported
 
 __all__ = ["init", "lam_api", "step"]
 
@@ -46,20 +46,27 @@ class LamOptions(Options, total=False):
 
     Attributes:
         reward_ridge: the paper's λ₂, by default the same as `ridge`.
+        reward: plan for this in place of the logged reward: (A, n) weights on the features, or a
+            JAX function of one observation and one action's index, to be fitted over the support.
     """
 
     reward_ridge: Scalar | None
+    reward: RewardFunction | Numbers | None
 
 
 def lam_api(
-    moments: Moments, support: SupportLike, *, discount: Scalar, **options: Unpack[LamOptions]
+    moments: Moments | LinearActionModel,
+    support: SupportLike,
+    *,
+    discount: Scalar,
+    **options: Unpack[LamOptions],
 ) -> Solution:
     """Policy iteration in a linear model of each action, from θ = 0.
 
     Args:
-        moments: from `summarize`.
+        moments: from `summarize`; or a model from `linear_action_model`, which has its own ridges.
         support: the states where the greedy action is taken: `Transitions`, whose weights and masks
-            count; an array of observations; or a stream's `.support`.
+            count; an array of observations; a stream's `.support`; or a `generated_support`.
         discount: γ, from 0 to 1.
         options: see `LamOptions`.
 
@@ -72,14 +79,18 @@ def lam_api(
         >>> lsrl.lam_api(moments, env.states, discount=0.9).policy.action(env.states).tolist()
         [1, 1, 0, 0]
     """
-    return task("lam_api", _Supported.of(moments, support), discount, options).solve()
+    return task("lam_api", _supported(moments, support, options), discount, options).solve()
 
 
 def init(
-    moments: Moments, support: SupportLike, *, discount: Scalar, **options: Unpack[LamOptions]
+    moments: Moments | LinearActionModel,
+    support: SupportLike,
+    *,
+    discount: Scalar,
+    **options: Unpack[LamOptions],
 ) -> tuple[Problem, State]:
     """The arguments of the first `step`, from those of `lam_api`."""
-    return task("init", _Supported.of(moments, support), discount, options).start()
+    return task("init", _supported(moments, support, options), discount, options).start()
 
 
 @pytree
@@ -126,55 +137,90 @@ class StateValues(Equations):
         return unknowns
 
 
-@pytree
-class _Supported:
-    moments: Moments
-    support: Support
-
-    @staticmethod
-    def of(moments: Moments, support: SupportLike) -> "_Supported":
-        return _Supported(moments, as_support(support, moments.space))
-
-    def raise_cause(self) -> NoReturn:
-        if not self.moments.valid:
-            self.moments.raise_cause()
-        used = np.asarray(self.support.weight) > 0
-        row_tools.require_finite_features(self.moments.features, self.support.obs, used, "support")
-        raise ValueError("support needs finite weights that are not negative, and not all 0.")
+def _supported(
+    model: Moments | LinearActionModel, support: SupportLike, options: LamOptions
+) -> Supported:
+    if isinstance(model, LinearActionModel):
+        model = fitted_on(model, support)
+        return Supported(model, as_support(support, cast(Fit, model.fit).moments.space))
+    if not isinstance(model, Moments):
+        raise TypeError(
+            f"lam_api plans from Moments or a LinearActionModel, not a {type(model).__name__}."
+        )
+    compared = untraced() and options.get("reward") is None
+    return Supported(model, as_support(support, model.space, with_rewards=compared))
 
 
 def task(
-    caller: str, source: Log | _Supported, discount: Scalar, options: LamOptions
-) -> Task[Log | _Supported]:
-    """A `Log` is its own support, which saves passes over its rows."""
+    caller: str, source: Log | Supported, discount: Scalar, options: LamOptions
+) -> Task[Source]:
     require_keywords(caller, options, LamOptions.__annotations__)
     require_in_range(reward_ridge=options.get("reward_ridge"))
-    extras = (as_float(options.get("reward_ridge")),)
-    return Task(_build, source, Settings.of(discount, options), extras)
+    settings, reward_ridge = Settings.of(discount, options), as_float(options.get("reward_ridge"))
+    reward, fitted = _checked_reward(source, options), None
+    if isinstance(source, Supported) and isinstance(model := source.model, LinearActionModel):
+        if settings.ridge is not None or reward_ridge is not None:
+            raise ValueError("A model is fitted already. Pass its ridges to linear_action_model.")
+        fit = cast(Fit, model.fit)
+        settings = dataclasses.replace(settings, ridge=cast(Array, fit.penalties.ridge))
+        reward, fitted = (model.f, fit.f) if reward is None else (reward, None)
+        source = Supported(dataclasses.replace(model, f=fit.f), source.support)
+    elif reward is None and (isinstance(source, Log) or source.support.reward is None):
+        return Task(build, source, settings, (reward_ridge,))
+
+    # A `vmap` over rewards, or over any setting but these, leaves this call unbatched.
+    shared = dataclasses.replace(Settings.of(discount, {}), ridge=settings.ridge)
+    ready = grounding.prepared(source, shared, reward_ridge, for_function=callable(reward))
+    if reward is None and ready.contradicted:
+        warnings.warn(
+            "The support's rewards differ from those in the moments, and lam_api plans for the "
+            "moments'. For another reward, pass reward= or summarize the new rows. If this is "
+            "meant, pass the support's .obs.",
+            stacklevel=3,
+        )
+    return Task(_rebuild, _Rewarded(source, ready, reward, fitted), settings)
 
 
-def _build(source: Log | _Supported, settings: Settings, reward_ridge: Array | None) -> Problem:
+def _checked_reward(source: Log | Supported, options: LamOptions) -> Array | RewardFunction | None:
+    if (reward := options.get("reward")) is None:
+        return None
+    if options.get("reward_ridge") is not None:
+        raise ValueError("reward_ridge is for the logged rewards, so it cannot go with reward.")
+    rows = source.data if isinstance(source, Log) else source.support
+    if callable(reward):
+        return rewards.as_function(reward, rows.obs)
     if isinstance(source, Log):
-        moments, rows = summary_and_rows(source, settings.discount, keep_next=False)
-        D = Support(rows.obs, rows.weight, source.data.legal)
-    else:
-        moments, D = source.moments.summary(settings.discount), source.support
-        obs = row_tools.where_rows(D.weight > 0, D.obs, D.obs[jnp.argmax(D.weight > 0)])
-        D = dataclasses.replace(D, obs=moments.whitened_features(obs))
-    settings, real = settings.cast(moments.sums.dtype), D.weight > 0
-    by_default = settings.ridge is None and reward_ridge is None
-    prior = default_prior(moments, settings.discount) if by_default else no_prior(moments)
-    basis = Whitened.of(moments, ridges.tried_features(moments, settings.ridge), prior.level)
+        n = dense_size(source.data, source.features)
+        return rewards.as_weights(reward, source.data.num_actions, n)
+    return rewards.as_weights(reward, source.moments.num_actions, source.moments.num_features)
 
-    legal = None if D.legal is None else row_tools.where_rows(real, D.legal, True)
-    weight = jnp.where(real, D.weight, 0).astype(D.obs.dtype)
-    points = States.of(D.obs, weight, allowed_actions(D.obs, basis.tried, legal))
-    G = moments.mean("x", "x").sum(axis=0) if isinstance(source, Log) else points.second_moment()
-    added = ridges.support_ridge(moments, G, settings.ridge)
 
-    F, f = whitened_model(moments, prior.rewards, settings.ridge, reward_ridge, prior.q)
-    gamma_F = settings.discount * F.mT.reshape(-1, moments.num_features)
-    ridged = BlockDiagonal.of((G + added)[None])
-    equations = StateValues(points, gamma_F, f.ravel(), G, ridged, added @ prior.v)
-    valid = moments.valid & jnp.isfinite(G).all() & (D.weight >= 0).all() & real.any()
-    return Problem.of(equations, basis, settings, valid & in_range(ridge=reward_ridge))
+@pytree
+class _Rewarded:
+    original: Log | Supported
+    ready: Prepared
+    reward: Array | RewardFunction | None
+    fitted: Array | None
+
+    def raise_cause(self) -> NoReturn:
+        if not self.ready.ground.valid:
+            self.original.raise_cause()
+        raise ValueError("reward is NaN or infinite for some action in a state of the support.")
+
+
+def build(source: Log | Supported, settings: Settings, reward_ridge: Array | None) -> Problem:
+    """The problem for the logged reward."""
+    return _problem(grounding.grounded(source, settings, reward_ridge), settings)
+
+
+def _rebuild(source: _Rewarded, settings: Settings) -> Problem:
+    ground = source.ready.ground
+    if source.reward is not None:
+        discount = settings.cast(ground.f.dtype).discount
+        ground = grounding.rewarded(source.ready, discount, source.reward, source.fitted)
+    return _problem(ground, settings)
+
+
+def _problem(x: Grounded, settings: Settings) -> Problem:
+    equations = StateValues(x.points, x.gamma_F, x.f.ravel(), x.G, x.ridged, x.added @ x.v)
+    return Problem.of(equations, x.basis, settings.cast(x.f.dtype), x.valid)

@@ -17,13 +17,13 @@ adds μ μᵀ back to the covariances of Eq. 17, so with sigma points xᵢ and t
 
 T_π leaves ψ and r alone, and sigma points keep second moments. So the first term of A, and b, are
 the log's own E[ψ ψᵀ] and E[ψ r] under every policy, and only the second term needs the points.
-That is LSPI's system with the sigma points for its samples, which `_build` hands to the loop.
+That is LSPI's system with the sigma points for its samples, which `build` hands to the loop.
 """
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Unpack
+from typing import Unpack, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +33,10 @@ from jax.tree_util import Partial
 from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.functions import freeze
 from jaxlsrl._jax.loops import either
+from jaxlsrl._jax.transforms import jit_problem
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.checks import as_float, in_range, is_concrete, require_in_range, require_keywords
+from jaxlsrl.models import rewards
 from jaxlsrl.models.gaussian import joint_gaussian, project
 from jaxlsrl.models.moments import Moments, basis_change, rebase
 from jaxlsrl.models.ridge import ridge_whitener
@@ -48,7 +50,8 @@ from jaxlsrl.planners.core.action_values import (
     SharedRegression,
     regression,
 )
-from jaxlsrl.planners.core.driver import Task
+from jaxlsrl.planners.core.basis import Whitened
+from jaxlsrl.planners.core.driver import Source, Task
 from jaxlsrl.planners.core.points import Points
 from jaxlsrl.planners.core.problem import Problem, State, step
 from jaxlsrl.planners.core.settings import Settings
@@ -67,10 +70,12 @@ class SppiOptions(LspiOptions, total=False):
     Attributes:
         kappa: the paper's κ, by default 0.
         points: a rule with the signature of `sigma_points`, which is the default.
+        reward: (A, n) weights on the features, to plan for in place of the logged reward.
     """
 
     kappa: Scalar
     points: SigmaRule
+    reward: Numbers | None
 
 
 def sppi(moments: Moments, *, discount: Scalar, **options: Unpack[SppiOptions]) -> Solution:
@@ -168,8 +173,13 @@ def lstd_solve(mean: Array, covariance: Array, *, discount: Scalar, ridge: Scala
 
 def task(
     caller: str, source: Moments | Log, discount: Scalar, options: SppiOptions
-) -> Task[Moments | Log]:
+) -> Task[Source]:
     require_keywords(caller, options, SppiOptions.__annotations__)
+    if not isinstance(source, Moments | Log):
+        raise TypeError(
+            f"SPPI plans from Moments, not a {type(source).__name__}: its sigma points need the "
+            "log's joint Gaussian. lam_api can plan from a LinearActionModel."
+        )
     log, shared = source.data if isinstance(source, Log) else source, options.get("shared")
     if log.space.masked:
         raise ValueError(
@@ -178,31 +188,69 @@ def task(
         )
     kappa, rule = as_float(options.get("kappa", 0.0)), None
     if "kappa" in options or "points" in options:
-        n = (
-            dense_size(source.data, source.features)
-            if isinstance(source, Log)
-            else source.num_features
-        )
+        n = _size(source)
         blocks = (log.num_actions * n if shared is None else shared.shape[1], 1, n)
         d = sum(blocks)
         if is_concrete(kappa) and not kappa > -d:
             raise ValueError(f"kappa must exceed -{d}, the joint Gaussian's size, but is {kappa}.")
         like = (jax.ShapeDtypeStruct(x, jnp.result_type(float)) for x in ((d,), (d, d), ()))
         rule = freeze(Partial(_in_blocks, options.get("points", sigma_points), blocks), *like)
-    return Task(_build, source, Settings.of(discount, options), (rule, kappa, shared))
+    settings, reward = Settings.of(discount, options), options.get("reward")
+    if reward is None:
+        return Task(build, source, settings, (rule, kappa, shared))
+    if callable(reward):
+        raise TypeError(
+            "SPPI has no states to call a reward on. Pass (A, n) weights, or use LAM-API."
+        )
+    weights = rewards.as_weights(reward, log.num_actions, _size(source))
+    # A `vmap` over rewards, or over any setting but these, leaves this call unbatched.
+    few = dataclasses.replace(Settings.of(discount, {}), ridge=settings.ridge)
+    unrewarded = _unrewarded(source, few, rule, kappa, shared)
+    return Task(_rewarded, source, settings, (unrewarded, weights, shared))
+
+
+def _size(source: Moments | Log) -> int:
+    if isinstance(source, Log):
+        return dense_size(source.data, source.features)
+    return source.num_features
+
+
+@jit_problem
+def _unrewarded(
+    source: Moments | Log,
+    settings: Settings,
+    rule: SigmaRule | None,
+    kappa: Scalar,
+    shared: Array | None,
+) -> Problem:
+    """A reward that is linear in φ(s, a) moves no sigma point's features."""
+    moments = rewards.without_rewards(source.summary(settings.discount))
+    return build(moments, settings, rule, kappa, shared)
+
+
+def _rewarded(
+    source: Moments | Log, settings: Settings, base: Problem, weights: Array, shared: Array | None
+) -> Problem:
+    moments, settings = cast(Whitened, base.basis).moments, settings.cast(base.basis.level.dtype)
+    fitted, basis = regression(
+        rewards.plus_rewards(moments, moments.whiten(weights)), settings, shared
+    )
+    equations = ActionValues(cast(Points, base.equations.points), fitted, settings.discount)
+    return Problem.of(equations, basis, settings, base.valid & jnp.isfinite(weights).all())
 
 
 def _in_blocks(rule: SigmaRule, blocks: tuple[int, ...], *args: Array) -> SigmaPoints:
     return rule(*args, blocks=blocks)
 
 
-def _build(
+def build(
     source: Moments | Log,
     settings: Settings,
     rule: SigmaRule | None,
-    kappa: Array,
+    kappa: Scalar,
     shared: Array | None,
 ) -> Problem:
+    """The problem whose points are the sigma points."""
     moments = based = source.summary(settings.discount)
     settings, n = settings.cast(moments.sums.dtype), moments.num_features
     if settings.ridge is not None and shared is None:
