@@ -4,6 +4,7 @@ A strength is a multiple of what chance alone would give, so 1 suits logs of any
 in any units. Both functions return the slopes (A, n, n + 1) of [y, r] on x, with r less its origin.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -20,7 +21,8 @@ from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.linear import solve
 from jaxlsrl.numerics.precision import positive_or_one, rounding
 
-_STIFFNESS, _MOST_ROUNDS, _SETTLED = 0.1, 1000, 1e-4  # of the lasso's ADMM
+_STIFFNESS, _MOST_ROUNDS, _SETTLED = 0.1, 500, 1e-3  # of the lasso's ADMM
+_AFFORDABLE = 1.05  # a factor on an output's expected squared error
 
 
 class _Sums(NamedTuple):
@@ -40,33 +42,48 @@ def _by_action(moments: Moments) -> _Sums:
     return _Sums(count, means[:, 0, x], means[:, x, x], means[:, x, o], means[:, o[:, None], o])
 
 
-def sparse_slopes(moments: Moments, strength: Array) -> Array:
-    """The lasso chooses the features of each output, and least squares then fits their weights.
+class _Scaled(NamedTuple):
+    """One action's regression in the user's coordinates, with inputs of mean square 1."""
 
-    An output with residual deviation σ has the penalty strength · σ √(2 log n / rows) on each
+    count: Array
+    H: Array
+    E: Array
+    squares: Array  # of the outputs
+    variance: Array  # of the inputs; 0 for a constant
+    size: Array  # what each input was divided by
+
+
+def sparse_slopes(moments: Moments, strength: Array) -> Array:
+    """The lasso chooses each output's inputs, and least squares then fits their weights.
+
+    An output with residual deviation σ has the penalty strength · σ √(2 log(n²) / rows) on each
     weight times its feature's deviation, so a constant is free. These slopes are in the user's
     coordinates, where they are sparse.
     """
     root = whitening.invert(moments.whitener)
     outputs = jax.scipy.linalg.block_diag(root, jnp.ones((), root.dtype))
 
-    def of_action(sums: _Sums) -> Array:
+    def scaled(sums: _Sums) -> _Scaled:
         size = jnp.sqrt(positive_or_one((root * (sums.xx @ root)).sum(axis=0)))
         inputs = root / size
         H, E = inputs.T @ sums.xx @ inputs, inputs.T @ sums.xo @ outputs
         variance = (inputs * ((sums.xx - jnp.outer(sums.x, sums.x)) @ inputs)).sum(axis=0)
+        variance *= variance > 10 * rounding(H.dtype)
         squares = (outputs * (sums.oo @ outputs)).sum(axis=0)
-        chance = strength * jnp.sqrt(2 * jnp.log(len(H)) / positive_or_one(sums.count))
-        lasso = _lasso(*lax.stop_gradient((H, E, squares, variance, chance)))
-        return _refitted(H, E, lasso) / size[:, None]
+        return _Scaled(positive_or_one(sums.count), H, E, squares, variance, size)
 
-    return lax.map(of_action, _by_action(moments))
+    problems = jax.vmap(scaled)(_by_action(moments))
+    fixed, strength = lax.stop_gradient((problems, strength))
+    lasso = lax.map(lambda x: _lasso(x, strength), fixed)
+    linked = _linked(((lasso != 0) & (fixed.variance[..., None] > 0)).any(axis=0))
+    return lax.map(lambda x: _refitted(*x, linked), (problems, lasso))
 
 
-def _lasso(H: Array, E: Array, squares: Array, variance: Array, chance: Array) -> Array:
-    """All outputs at once by ADMM, which also updates each one's σ. H has a unit diagonal."""
-    floor = 10 * rounding(H.dtype)
-    deviation = jnp.sqrt(jnp.where(variance > floor, variance, 0))[:, None]
+def _lasso(problem: _Scaled, strength: Array) -> Array:
+    """All outputs at once by ADMM, which also updates each one's σ."""
+    count, H, E, squares, variance, _ = problem
+    floor, deviation = 10 * rounding(H.dtype), jnp.sqrt(jnp.abs(variance))[:, None]
+    chance = strength * jnp.sqrt(4 * math.log(len(H)) / count)
     stiffness = _STIFFNESS * jnp.maximum(variance, 10 * floor)[:, None]
     inverse = solve(H + jnp.diag(stiffness[:, 0]), jnp.eye(len(H), dtype=H.dtype))
 
@@ -87,17 +104,35 @@ def _lasso(H: Array, E: Array, squares: Array, variance: Array, chance: Array) -
     return loops.while_loop(lambda x: (x[0] < _MOST_ROUNDS) & x[1], turn, start)[2]
 
 
-def _refitted(H: Array, E: Array, lasso: Array) -> Array:
-    """Least squares on the chosen features. Shrunken weights would act as a further discount."""
-    tie = 10 * rounding(H.dtype)  # where the chosen features are dependent, stay near the lasso
+def _linked(chosen: Array) -> Array:
+    """(n, n + 1): each output's `chosen` inputs, and every feature that choices link with those."""
+    links = (chosen[:, :-1] | chosen[:, :-1].T).astype(jnp.float32) + jnp.eye(
+        len(chosen), dtype=jnp.float32
+    )
+    doublings = len(chosen).bit_length()
+    return loops.fori_loop(doublings, lambda _, x: jnp.sign(x @ x), links) @ chosen > 0
 
-    def of_output(e: Array, start: Array) -> Array:
-        chosen = start != 0
+
+def _refitted(problem: _Scaled, lasso: Array, linked: Array) -> Array:
+    """Least squares on an output's inputs, with the `linked` ones if they cost it little.
+
+    The lasso's own weights would mislead a planner. Their shrinkage acts as a further discount, and
+    the small terms that it drops among related features add up over a long horizon.
+    """
+    count, H, E, squares, _, size = problem
+    tie = 10 * rounding(H.dtype)  # where the inputs are dependent, stay near the lasso
+
+    def fit(chosen: Array, e: Array, square: Array, start: Array) -> tuple[Array, Array]:
         error = chosen * (e - H @ start)
         change = cg(lambda b: chosen * (H @ (chosen * b)) + tie * b, error, maxiter=2 * len(H))[0]
-        return chosen * (start + change)
+        slopes, left = chosen * (start + change), jnp.maximum(1 - chosen.sum() / count, tie)
+        residual = jnp.maximum(square - slopes @ (2 * e - H @ slopes), tie * square)
+        return slopes, residual / left**2  # by generalised cross-validation
 
-    return jax.vmap(of_output, 1, 1)(E, lasso)
+    sets = jnp.stack([lasso != 0, (lasso != 0) | linked])
+    each_output = jax.vmap(fit, (1, 1, 0, 1), -1)
+    (few, many), errors = lax.map(lambda chosen: each_output(chosen, E, squares, lasso), sets)
+    return jnp.where(errors[1] <= _AFFORDABLE * errors[0], many, few) / size[:, None]
 
 
 def low_rank_slopes(moments: Moments, strength: Array) -> Array:
