@@ -61,6 +61,12 @@ class Environment(Generic[State]):
         after, reward, terminal = self.step(key, state, action)
         return after, reward, terminal, self.truncated(after)
 
+    def timed_step(
+        self, key: Array, state: State, action: Array
+    ) -> tuple[State, Array, Array, Array | bool, Array | None]:
+        """The results of `advance`, and the action's duration, or None if each takes one step."""
+        return *self.advance(key, state, action), None
+
 
 @pytree
 class Custom(Environment[State]):

@@ -42,6 +42,7 @@ class Step(NamedTuple):
     terminal: Array
     legal: Array | None
     next_legal: Array | None
+    duration: Array | None = None
 
 
 def first_state(key: Array, env: Environment, start: Start) -> PyTree:
@@ -77,25 +78,33 @@ def env_indices(policy: Policy | None, actions: range) -> np.ndarray:
     return np.arange(count, dtype=np.int32)
 
 
-def advance(
-    keys: Array | Sequence[Array], env: Environment[T], policy: Policy | None, state: T
-) -> tuple[T, Step, Array]:
-    """The next state, the row, and whether the episode is over. The first key is the policy's."""
+def choose(key: Array, env: Environment[T], policy: Policy | None, state: T) -> Array:
+    """The policy's action as the environment numbers it, or −1 if it has none to give."""
     obs, legal = env.observe(state), env.legal(state)
     if policy is not None:
         indices = env_indices(policy, range(env.num_actions))
         masks: dict[str, Any] = {} if legal is None else {"legal": legal[indices]}
-        action = jnp.reshape(policy.sample(keys[0], obs, **masks), ()).astype(jnp.int32)
+        action = jnp.reshape(policy.sample(key, obs, **masks), ()).astype(jnp.int32)
         if (indices != np.arange(len(indices))).any():
             action = jnp.where(action < 0, action, jnp.asarray(indices)[action])
     elif legal is None:
-        action = (jax.random.uniform(keys[0]) * env.num_actions).astype(jnp.int32)
+        action = (jax.random.uniform(key) * env.num_actions).astype(jnp.int32)
     else:
-        action = draw(keys[0], legal / legal.sum())
-    after, reward, terminal, truncated = env.advance(keys[1], state, action)
+        action = draw(key, legal / legal.sum())
+    return action
+
+
+def advance(
+    keys: Array | Sequence[Array], env: Environment[T], policy: Policy | None, state: T
+) -> tuple[T, Step, Array]:
+    """The next state, the row, and whether the episode is over. The first key is the policy's."""
+    obs, legal, action = env.observe(state), env.legal(state), choose(keys[0], env, policy, state)
+    after, reward, terminal, truncated, duration = env.timed_step(keys[1], state, action)
     reward = jnp.where(action < 0, jnp.nan, as_floating(reward))
     terminal = jnp.asarray(terminal, bool)
-    step = Step(obs, action, reward, env.observe(after), terminal, legal, env.legal(after))
+    step = Step(
+        obs, action, reward, env.observe(after), terminal, legal, env.legal(after), duration
+    )
     return after, step, terminal | truncated
 
 
@@ -143,6 +152,7 @@ class _Episode(NamedTuple):
     running: Array
     total: Array
     length: Array
+    overtime: Array  # how far the actions so far went beyond one step each
 
 
 @partial(jit_problem, lockstep=True)
@@ -183,13 +193,16 @@ def _episode(
 ) -> Evaluation:
     def turn(time: Array, episode: _Episode) -> _Episode:
         state, step, over = advance(_keys_at(key, time), env, policy, episode.state)
-        total = episode.total + (discount ** time.astype(float) * step.reward).astype(float)
+        elapsed, overtime = time.astype(float), episode.overtime
+        if step.duration is not None:
+            elapsed, overtime = elapsed + overtime, overtime + step.duration - 1
+        total = episode.total + (discount**elapsed * step.reward).astype(float)
         running = ~(over | (step.action < 0))
-        after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1))
+        after = _Episode(state, running, total, jnp.where(step.action < 0, -1, time + 1), overtime)
         return select(episode.running, after, episode)
 
     state = first_state(key, env, start)
-    episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0))
+    episode = _Episode(state, jnp.array(True), jnp.zeros(()), jnp.int32(0), jnp.zeros(()))
     if early:
         _, episode = loops.while_loop(
             lambda carry: (carry[0] < horizon) & loops.any_in_batch(carry[1].running),

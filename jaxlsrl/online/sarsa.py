@@ -82,10 +82,11 @@ def _sarsa(
     def turn(carry: _Carry, key: Array) -> tuple[_Carry, None]:
         weights, state, action, time = carry
         step_key, next_key, reset_key, first_key = jax.random.split(key, 4)
-        after, reward, terminal, truncated = env.advance(step_key, state, action)
+        after, reward, terminal, truncated, duration = env.timed_step(step_key, state, action)
         next_action = act(next_key, weights, after)
         next_phi = jnp.where(terminal, 0, stacked(after, next_action))
-        change = td_update(weights, stacked(state, action), reward, next_phi, discount=discount)
+        onward = discount if duration is None else discount**duration
+        change = td_update(weights, stacked(state, action), reward, next_phi, discount=onward)
         weights += step_size * change
         over = terminal | truncated | (time + 1 == (env.horizon or steps + 1))
         fresh = env.reset(reset_key)
