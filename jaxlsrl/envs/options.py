@@ -169,7 +169,5 @@ def with_options(
         raise TypeError("options must be a list of one or more lsrl.envs.Option.")
     env = traceable(key := jax.random.key(0), env)
     obs = jax.eval_shape(lambda: env.observe(env.reset(key)))
-    read = tuple(
-        Option(*(freeze(x, obs) if callable(x) else x for x in parts)) for parts in options
-    )
+    read = tuple(Option._make(freeze(x, obs) if callable(x) else x for x in o) for o in options)
     return WithOptions(env, read, as_float(discount), int(max_steps), env.num_actions * primitives)

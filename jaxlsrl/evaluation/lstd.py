@@ -257,7 +257,3 @@ def _require_solved(weights: Array, valid: Array, source: Source) -> None:
         source.raise_cause()
     if not np.isfinite(weights).all():
         raise ValueError("The system is singular, or the policy gave NaN. Try the default ridge.")
-
-
-# TEMPORARY, until its importers have switched
-evaluate_choice = None

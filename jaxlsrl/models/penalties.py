@@ -28,7 +28,7 @@ _AFFORDABLE = 1.05  # a factor on an output's expected squared error
 class _Sums(NamedTuple):
     """One action's means over its own rows, for inputs x and outputs o = [y, r]."""
 
-    count: Array
+    rows: Array
     x: Array
     xx: Array
     xo: Array
@@ -45,7 +45,7 @@ def _by_action(moments: Moments) -> _Sums:
 class _Scaled(NamedTuple):
     """One action's regression in the user's coordinates, with inputs of mean square 1."""
 
-    count: Array
+    rows: Array
     H: Array
     E: Array
     squares: Array  # of the outputs
@@ -70,20 +70,20 @@ def sparse_slopes(moments: Moments, strength: Array) -> Array:
         variance = (inputs * ((sums.xx - jnp.outer(sums.x, sums.x)) @ inputs)).sum(axis=0)
         variance *= variance > 10 * rounding(H.dtype)
         squares = (outputs * (sums.oo @ outputs)).sum(axis=0)
-        return _Scaled(positive_or_one(sums.count), H, E, squares, variance, size)
+        return _Scaled(positive_or_one(sums.rows), H, E, squares, variance, size)
 
     problems = jax.vmap(scaled)(_by_action(moments))
     fixed, strength = lax.stop_gradient((problems, strength))
     lasso = lax.map(lambda x: _lasso(x, strength), fixed)
     linked = _linked(((lasso != 0) & (fixed.variance[..., None] > 0)).any(axis=0))
-    return lax.map(lambda x: _refitted(*x, linked), (problems, lasso))
+    return lax.map(lambda x: _refitted(x[0], x[1], linked), (problems, lasso))
 
 
 def _lasso(problem: _Scaled, strength: Array) -> Array:
     """All outputs at once by ADMM, which also updates each one's σ."""
-    count, H, E, squares, variance, _ = problem
+    rows, H, E, squares, variance, _ = problem
     floor, deviation = 10 * rounding(H.dtype), jnp.sqrt(jnp.abs(variance))[:, None]
-    chance = strength * jnp.sqrt(4 * math.log(len(H)) / count)
+    chance = strength * jnp.sqrt(4 * math.log(len(H)) / rows)
     stiffness = _STIFFNESS * jnp.maximum(variance, 10 * floor)[:, None]
     inverse = solve(H + jnp.diag(stiffness[:, 0]), jnp.eye(len(H), dtype=H.dtype))
 
@@ -119,13 +119,13 @@ def _refitted(problem: _Scaled, lasso: Array, linked: Array) -> Array:
     The lasso's own weights would mislead a planner. Their shrinkage acts as a further discount, and
     the small terms that it drops among related features add up over a long horizon.
     """
-    count, H, E, squares, _, size = problem
+    rows, H, E, squares, _, size = problem
     tie = 10 * rounding(H.dtype)  # where the inputs are dependent, stay near the lasso
 
     def fit(chosen: Array, e: Array, square: Array, start: Array) -> tuple[Array, Array]:
         error = chosen * (e - H @ start)
         change = cg(lambda b: chosen * (H @ (chosen * b)) + tie * b, error, maxiter=2 * len(H))[0]
-        slopes, left = chosen * (start + change), jnp.maximum(1 - chosen.sum() / count, tie)
+        slopes, left = chosen * (start + change), jnp.maximum(1 - chosen.sum() / rows, tie)
         residual = jnp.maximum(square - slopes @ (2 * e - H @ slopes), tie * square)
         return slopes, residual / left**2  # by generalised cross-validation
 
@@ -151,7 +151,7 @@ def low_rank_slopes(moments: Moments, strength: Array) -> Array:
         cross = solve_triangular(root, sums.xo, lower=True)
         outputs = sums.oo + floor * jnp.diag(positive_or_one(jnp.diag(sums.oo) + floor * typical))
         correlations = cross @ solve(outputs, cross.T)  # its eigenvalues are t² / (1 + t²)
-        angle = 2 * jnp.arcsin(jnp.sqrt(n / jnp.maximum(sums.count, 2.1 * n)))
+        angle = 2 * jnp.arcsin(jnp.sqrt(n / jnp.maximum(sums.rows, 2.1 * n)))
         gain = _gain(correlations, (strength * jnp.tan(angle)) ** 2)
         return solve_triangular(root.T, gain @ cross)
 

@@ -100,7 +100,7 @@ def _search(
     baseline, Q, n = cast(Preferences, policy.preferences).baseline, policy.ranking, len(theta)
     discount = jnp.where(in_range(discount=discount), discount, jnp.nan).astype(Q.dtype)
 
-    whitened = model.fit and for_planning(model, discount)
+    whitened = None if model.fit is None else for_planning(model, discount)
 
     def backed_up(gains: Array) -> Array:
         """(A, k, n): γ (Fᵃ)ᵀ times each of k rows of weights."""
