@@ -17,7 +17,7 @@ from tasks import TASKS
 
 import jaxlsrl as lsrl
 
-TRAINING_LOG, FRESH_LOGS = 100, (11, 12, 13)  # seeds; the last log's propensities are left out
+TRAINING_LOG, FRESH_LOGS = 100, (21, 22, 23)  # seeds; the last log's propensities are left out
 
 # The best known gain over the log, and how many episodes measure a true value.
 BEST_GAIN = {"hiv": 54e6, "inventory": 111, "retention": 17, "maintenance": 25, "noisy_cartpole": 80, "lander": 62, "hill": 0.5, "mountain_car": 45, "swing_up": 490}  # fmt: skip

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlsrl._jax.programs import pad
 from jaxlsrl._jax.transforms import jit
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data import frames, labels
@@ -32,14 +33,18 @@ def is_policy(policy: object) -> bool:
 
 
 def chances_of(policy: AnyPolicy, data: Transitions) -> Array:
-    """The (T, A) probabilities. They sum to less than 1 where it takes actions the log lacks."""
+    """The (T, A) probabilities, for the log once it is `padded`.
+
+    They sum to less than 1 where the policy takes actions that the log lacks.
+    """
+    count, data = len(data), row_tools.padded(data)
     given: Array | np.ndarray
     if hasattr(policy, "probabilities"):
         given, names = _of_policy(policy, data)  # type: ignore[arg-type]
     elif isinstance(policy, Predictor):
-        given, names = _of_function(policy.predict, data)
+        given, names = _of_function(policy.predict, data, count)
     elif callable(policy):
-        given, names = _of_function(policy, data)
+        given, names = _of_function(policy, data, count)
     else:
         raise TypeError(f"{type(policy).__name__} is no policy. From a Solution, pass its .policy.")
     index = labels.positions(_names(data), names)
@@ -47,6 +52,7 @@ def chances_of(policy: AnyPolicy, data: Transitions) -> Array:
         raise ValueError(
             f"The policy's actions {tuple(names)[:9]} are not the log's {_names(data)}."
         )
+    given = pad(given, len(data)) if len(given) < len(data) else given
     chances, undefined, illegal = _checked(data, given, index)
     for rows, problem in (
         (undefined, "are NaN, negative, or do not sum to 1"),
@@ -79,22 +85,24 @@ def _of_policy(policy: Policy, data: Transitions) -> tuple[Array, Sequence[Hasha
 
 
 def _of_function(
-    function: Callable[..., object], data: Transitions
+    function: Callable[..., object], data: Transitions, count: int
 ) -> tuple[Array | np.ndarray, Sequence[Hashable]]:
     obs, names = _states(data)[0], _names(data)
-    result = function(data.space.as_logged(obs) if is_concrete(obs) else obs)
+    result = function(data.space.as_logged(np.asarray(obs)[:count]) if is_concrete(obs) else obs)
     if isinstance(result, Array) and not is_concrete(result):  # so it can only hold numbers
-        return (result if result.ndim == 2 else jax.nn.one_hot(result, len(names))), names
+        if result.ndim < 2 and not all(isinstance(x, int | float) for x in names):
+            raise ValueError(f"Under jit or vmap, return the probabilities of the actions {names}.")
+        return (result if result.ndim == 2 else 1.0 * (result[:, None] == np.array(names))), names
     if hasattr(result, "columns") and (labels.positions(list(result.columns), names) >= 0).any():
         return np.asarray(result, float), list(result.columns)
     several = isinstance(names[0], tuple)
     values = np.asarray(result, object if several else None)
     if values.ndim == 0:
-        values = np.broadcast_to(values, len(data))
-    if len(values) != len(data) or values.ndim > 2:
+        values = np.broadcast_to(values, count)
+    if len(values) != count or values.ndim > 2:
         raise ValueError(
             f"The policy must return an action, or a row of probabilities, for each of the "
-            f"{len(data)} observations it is given, but returned shape {values.shape}."
+            f"{count} observations it is given, but returned shape {values.shape}."
         )
     # Scikit-learn's predict_proba has a column for each class that it has met.
     columns = list(getattr(getattr(function, "__self__", None), "classes_", names))
@@ -113,8 +121,8 @@ def _of_function(
     if max(place.values()) < 0 and not _are_like(distinct, names):
         raise ValueError(f"The policy's actions {distinct[:9]} are not the log's {names}.")
     # The last column is for the actions that the log lacks.
-    chances = np.zeros((len(data), len(names) + 1), np.float32)
-    chances[np.arange(len(data)), [place[label] for label in taken]] = 1
+    chances = np.zeros((count, len(names) + 1), np.float32)
+    chances[np.arange(count), [place[label] for label in taken]] = 1
     return chances, [*names, object()]
 
 

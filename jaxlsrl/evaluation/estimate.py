@@ -94,8 +94,9 @@ def estimate_value(
     """
     if not isinstance(data, Transitions):
         raise TypeError(f"data must be Transitions, not {type(data).__name__}; see from_table.")
-    policies, data = _by_name(policy), row_tools.padded(data)
+    policies = _by_name(policy)
     chances = {name: chances_of(x, data) for name, x in policies.items()}
+    data = row_tools.padded(data)
     if features is None and not is_concrete(data):  # so a table cannot be made from it
         maps = (x.features for x in policies.values() if isinstance(x, LinearPolicy))
         features = next((x for x in maps if is_table(x, data)), None)

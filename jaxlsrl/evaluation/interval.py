@@ -18,21 +18,21 @@ def estimate_from(log: Log, policy: Measure, logger: Measure, level: Scalar) -> 
     seen, possible = log.return_range()
     value, logged = (jnp.clip(x.value, *seen) for x in (policy, logger))
     # The usual outcomes, this value and an early end are plausible, and so is as much again.
-    known = jnp.stack([*logger.outcomes, value, logged, jnp.zeros_like(value)])
-    plausible = jnp.stack([2 * known.min() - known.max(), 2 * known.max() - known.min()])
-    plausible = jnp.clip(plausible, *possible)
-    sides = jnp.array([-1, 1], value.dtype)
+    usual = jnp.stack([*logger.outcomes, logged, jnp.zeros_like(value)])
+    known, sides = jnp.append(usual, value), jnp.array([-1, 1], value.dtype)
+    plausible = jnp.clip(jnp.stack([known.min(), known.max()]) + sides * jnp.ptp(known), *possible)
 
     def doubt(measure: Measure, center: Array) -> Array:
-        return jnp.clip(measure.uncovered, 0, 1) * (plausible - center)
+        """A value far beyond the usual ones is hardly on their other side."""
+        furthest = jnp.maximum(2 * jnp.ptp(usual), sides * (center - logged))
+        reach = jnp.minimum(sides * (plausible - center), furthest)
+        return jnp.clip(measure.uncovered, 0, 1) * sides * reach
 
-    # So that a rounding error is never taken for a gain.
-    rounded = rounding(value.dtype) * jnp.maximum(jnp.abs(value), jnp.abs(logged))
-    reach = _reach(log, policy.influence, policy.disagreement, level) + rounded
+    least = _least_reach(log, policy, logger, jnp.abs(known).max())
+    reach = jnp.maximum(_reach(log, policy.influence, policy.disagreement, level), least)
     low, high = jnp.clip(value + sides * reach + doubt(policy, value), *plausible)
-    paired = policy.influence - logger.influence
-    noise = _reach(log, paired, policy.disagreement + logger.disagreement, level) + rounded
-    gain = value - logged
+    paired = policy.influence - logger.influence, policy.disagreement - logger.disagreement
+    gain, noise = value - logged, jnp.maximum(_reach(log, *paired, level), least)
     gains = gain + sides * noise + doubt(policy, value) - doubt(logger, logged)[::-1]
     gain_low, gain_high = jnp.clip(gains, *(sides * jnp.ptp(plausible)))
     coverage = 1 - jnp.clip(policy.uncovered, 0, 1)
@@ -45,12 +45,23 @@ def _reach(log: Log, influence: Array, disagreement: Array, level: Scalar) -> Ar
     shares = influence**2 / positive_or_one(variance)
     inverse_dof = (shares**2 / log.copies).sum() / 2  # Satterthwaite's
     t = z * (1 + (z**2 + 1) / 4 * inverse_dof + (5 * z**4 + 16 * z**2 + 3) / 96 * inverse_dof**2)
-    return jnp.sqrt(t**2 * variance + z**2 * _SHARED_ERROR * disagreement).astype(variance.dtype)
+    approximation = _SHARED_ERROR * disagreement @ disagreement
+    return jnp.sqrt(t**2 * variance + z**2 * approximation).astype(variance.dtype)
+
+
+def _least_reach(log: Log, policy: Measure, logger: Measure, size: Array) -> Array:
+    """What remains of an interval where the rows show no noise at all."""
+    # After one step, n rows that agree leave room for one in n that would not.
+    one_in_n = policy.visits @ (policy.visits / jnp.maximum(log.weight, 1))
+    unseen = log.one_step * one_in_n * (logger.outcomes[1] - logger.outcomes[0])
+    return unseen + size * (rounding(size.dtype) + log.lowered * policy.visits.sum())
 
 
 def never_ends(log: Log, measure: Measure) -> Array:
     """At a discount of 1 with no horizon, whether episodes may go on gathering rewards for ever."""
-    # The discount is lowered by a trace to solve for values, so endless visits are 1 / that trace.
-    lasting = measure.visits * jnp.where(log.decay > 0, 1 - log.decay, 0)
+    # The chance that an episode outlasts even the lowered discount, and that of the logged ones.
+    lasting = log.lowered * measure.visits * (log.decay > 0)
+    endings = log.weight @ (log.decay == 0)
+    usual = jnp.where(endings > 0, log.lowered * log.weight.sum() / endings, 0)
     size = jnp.abs(log.reward)
-    return lasting @ size > 0.02 * jnp.average(size, weights=jnp.abs(measure.visits))
+    return lasting @ size > (0.02 + 3 * usual) * jnp.average(size, weights=measure.visits)

@@ -34,7 +34,6 @@ class Judge:
     model: Table | Smooth
     logger: Measure
     level: Scalar
-    undiscounted: Array  # with no horizon either
     valid: Array
 
     def __call__(self, chances: Array) -> Estimate:
@@ -68,26 +67,26 @@ def judge_for(
     require_count(horizon=horizon)
     discount, level, ridge = as_float(discount), as_float(level), as_float(ridge)
     data = row_tools.padded(data)
-    log, undiscounted, valid = _prepare(data, discount, level, ridge, horizon=horizon)
+    log, valid = _prepare(data, discount, level, ridge, horizon=horizon)
     if is_concrete(log) and not np.isfinite(log.start).all():
         raise ValueError("The log has no row that begins an episode, so there is nothing to value.")
     key = jax.random.key(0) if key is None else key
     model = model_for(key, data, log, features, ridge)
-    return Judge(log, model, model.measure(log, None), level, undiscounted, valid)
+    return Judge(log, model, model.measure(log, None), level, valid)
 
 
 @jit
 def _prepare(
     data: Transitions, discount: Scalar, level: Scalar, ridge: Scalar | None, *, horizon: int | None
-) -> tuple[Log, Array, Array]:
+) -> tuple[Log, Array]:
     valid = row_tools.is_valid(data) & in_range(discount=discount, level=level, ridge=ridge)
-    return Log.of(data, discount, horizon), jnp.equal(discount, 1) & (horizon is None), valid
+    return Log.of(data, discount, horizon), valid
 
 
 @jit
 def _estimate(judge: Judge, measure: Measure) -> tuple[Estimate, Array]:
     log, logger = judge.log, judge.logger
-    endless = judge.undiscounted & jnp.stack([never_ends(log, x) for x in (measure, logger)])
+    endless = jnp.stack([never_ends(log, x) for x in (measure, logger)])
     valid = judge.valid & ~endless.any()
     estimate = estimate_from(log, measure, logger, judge.level)
     return jax.tree.map(lambda x: jnp.where(valid, x, jnp.nan), estimate), endless

@@ -28,7 +28,8 @@ class Log:
     start: Array  # each row's share of the start states
     block: Array  # the row's episode, or stretch of one; blocks are independent
     copies: Array  # for each block, how many episodes its weights stand for
-    discount: Array  # lowered by a trace from 1, unless there is a horizon
+    discount: Array
+    lowered: Array  # by how much: with no horizon, a discount of 1 would leave no solution
     horizon: int | None = static()
 
     @staticmethod
@@ -37,17 +38,16 @@ class Log:
         dtype, real = rows.reward.dtype, rows.weight > 0
         # Weights are counts, unless they are so small that they can only be shares.
         weight = (rows.weight / jnp.minimum(rows.weight.sum() / real.sum(), 1)).astype(dtype)
-        solvable = Settings.of(discount, {}).cast(dtype).discount
-        decay = discount = solvable if horizon is None else jnp.asarray(discount, dtype)
+        given = jnp.asarray(discount, dtype)
+        decay = used = given if horizon else Settings.of(discount, {}).cast(dtype).discount
         if rows.duration is not None:
-            decay = discount ** rows.duration.astype(dtype)
+            decay = used ** rows.duration.astype(dtype)
         start, size = start_rows(data) * weight, len(data) + 2 * _FEWEST_EPISODES
         total, members = (jax.ops.segment_sum(x, block, size) for x in (weight, 1 * real))
         copies = jnp.maximum(total / positive_or_one(members), 1)
         decay = jnp.where(rows.continuing, decay, 0)
-        return Log(
-            rows.reward, weight, decay, start / start.sum(), block, copies, discount, horizon
-        )
+        start /= start.sum()
+        return Log(rows.reward, weight, decay, start, block, copies, used, given - used, horizon)
 
     @property
     def one_step(self) -> Array:
@@ -99,7 +99,7 @@ class Measure(NamedTuple):
 
     value: Array
     influence: Array  # of each block; see `Log.by_block`
-    disagreement: Array  # the variance between estimators
+    disagreement: Array  # each estimator's, such that the squares add to the variance between them
     uncovered: Array  # the share of the value that the log cannot vouch for; it may exceed 1
     visits: Array  # (T,) how often the policy is expected to take each row, with discounting
     outcomes: tuple[Array, Array]  # the usual range of a row's reward plus its next state's value

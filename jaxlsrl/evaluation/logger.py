@@ -35,9 +35,9 @@ class Logger:
             ratio = taken / self.chances
             tried = jax.ops.segment_sum(share, self.action, policy.shape[1]) > 0
             # The ratios have a mean of 1, less the chance of what the logger would never do.
-            lacking = 1 - share @ ratio
+            lacking = share @ (1 - ratio)
             error = jnp.sqrt(share @ (ratio - share @ ratio) ** 2 / log.weight.sum())
-            untried = jnp.maximum(1 - share @ policy @ tried, lacking * (lacking > 3 * error))
+            untried = jnp.maximum(share @ (1 - policy @ tried), lacking * (lacking > 3 * error))
         else:
             # A fitted chance may be off by a factor, so the ratios are scaled to have the right
             # total among actions of about the same chance.

@@ -60,7 +60,7 @@ def _measure(model: Smooth, log: Log, ratio: Array, untried: Array) -> Measure:
     tightest = jnp.zeros_like(error).at[error[:, -1].argmin(), -1].set(1)
     share = jnp.where(log.one_step, tightest, _by_precision(error))
     value = (share * allowed).sum()
-    disagreement = (share * (allowed - value) ** 2).sum()
+    disagreement = (jnp.sqrt(share) * (allowed - value)).ravel()
     influence = jnp.einsum("kj,kbj->b", share, jnp.where(sound[:, None], influence, 0))
 
     trust, total = _by_precision(error[:, : len(regressed)]).sum(axis=0), visits[-1].sum(axis=0)

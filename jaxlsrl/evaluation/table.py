@@ -70,7 +70,7 @@ class Table:
         replayed = jnp.maximum(total - jnp.maximum(log.weight, 1), 0).sum()
         thin = jnp.where(certain, 0, replayed + log.on_a_handful(total))
         uncovered = total @ (untried[state] + log.decay * dead_end) + thin
-        nothing = jnp.zeros_like(value)
+        nothing = jnp.zeros_like(value)[None]
         spread = log.spread(targets[0])
         return Measure(value, log.by_block(influence), nothing, uncovered, total, spread)
 
