@@ -199,6 +199,15 @@ def batches():
     jitted = partial(jax.jit(run), keys(1000), policies)
     jitted()
     print(f"inside a jit: speed-up {base / best_time(jitted):.1f}")
+    alone = partial(
+        lsrl.evaluate,
+        keys(1)[0],
+        lsrl.envs.Pendulum(),
+        jax.tree.map(lambda x: x[0], policies),
+        episodes=1000,
+    )
+    alone()
+    print(f"1,000 episodes of one policy: speed-up {base / best_time(alone):.1f}")
     print(f"1,000 rollouts that all fall at once: {1e3 * early:.1f} ms")
 
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import with_derivative
+from jaxlsrl._jax.programs import untraced
 from jaxlsrl._jax.transforms import jit, jit_problem
 from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.data.transitions import Transitions
@@ -20,6 +21,8 @@ from jaxlsrl.policy import Policy, draw
 
 T = TypeVar("T")
 Start: TypeAlias = PyTree | Callable[[Array], PyTree] | None
+
+_WORTH_SHARING = 256  # episodes
 
 
 class Evaluation(NamedTuple):
@@ -155,7 +158,6 @@ class _Episode(NamedTuple):
     overtime: Array  # how far the actions so far went beyond one step each
 
 
-@partial(jit_problem, lockstep=True)
 def score(
     key: Array,
     env: Environment,
@@ -167,9 +169,30 @@ def score(
     horizon: int,
 ) -> Evaluation:
     """Runs episodes side by side, and stops when all of them have ended."""
+    run = partial(_score, key, env, policy, start, discount, episodes=episodes, horizon=horizon)
+    if episodes < _WORTH_SHARING or not untraced():
+        return run(None)
+    return jax.vmap(run)(np.arange(episodes, dtype=np.int32))  # which the cores then share
+
+
+@partial(jit_problem, lockstep=True)
+def _score(
+    key: Array,
+    env: Environment,
+    policy: Policy | None,
+    start: Start,
+    discount: Scalar,
+    only: Array | None,
+    *,
+    episodes: int,
+    horizon: int,
+) -> Evaluation:
+    """All the episodes, or `only` the one of that number."""
     stopping, fixed = (partial(_episode, horizon, early) for early in (True, False))
-    run = jax.vmap(with_derivative(stopping, fixed), (0, None, None, None, None))
-    return run(jax.random.split(key, episodes), env, policy, start, discount)
+    run, keys = with_derivative(stopping, fixed), jax.random.split(key, episodes)
+    if only is not None:
+        return run(keys[only], env, policy, start, discount)
+    return jax.vmap(run, (0, None, None, None, None))(keys, env, policy, start, discount)
 
 
 def _keys_at(key: Array, time: Array) -> list[Array]:

@@ -132,3 +132,11 @@ def test_an_episodes_steps_draw_independent_noise(key):
     )
     returns = lsrl.evaluate(key, env, None, episodes=20_000, horizon=100).returns
     assert abs(returns.mean()) < 0.3 and returns.var() == pytest.approx(100, rel=0.04)
+
+
+def test_many_episodes_are_the_same_however_the_cores_share_them():
+    def lengths(key):
+        return lsrl.evaluate(key, lsrl.envs.Pendulum(), None, episodes=301).lengths
+
+    key = jax.random.key(0)
+    np.testing.assert_array_equal(lengths(key), jax.jit(lengths)(key))
