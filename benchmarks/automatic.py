@@ -1,169 +1,128 @@
-"""The figures of docs/automatic.md. Usage: automatic.py DATA_FOLDER [section ...]
+"""The automatic fit beside its peers. Usage: automatic.py [section or task ...]
 
-The folder holds three public files: acrobot.csv (IntelLabs/coach, Apache-2.0), cartpole.jsonl (Ray
-RLlib, Apache-2.0) and icu_sepsis.npz (icu-sepsis/icu-sepsis, MIT).
+The sections are `tasks`, `held_back` and `size`. Each fit runs in a new process, so its CPU time
+and its memory include compilation. The held-back tasks need LightGBM, and "lander" needs Box2D.
 """
 
+import multiprocessing
+import resource
 import sys
-from functools import partial
-from pathlib import Path
+import time
+from concurrent.futures import ProcessPoolExecutor
 
-import gymnasium
-import jax
 import numpy as np
 import pandas as pd
-from common import balanced, keys, markdown, mean_and_error, read_acrobot, run_sections, seconds
+from common import markdown
+from held_back_tasks import HELD_BACK
+from tasks import TASKS
 
 import jaxlsrl as lsrl
 
-FOLDER = Path(sys.argv[1])
+# Medians over the same logs, and CPU seconds, of `trees` below and of d3rlpy 2.8's discrete CQL
+# (20,000 steps of 64 rows, rate 5e-4), whose pins need an environment of its own.
+PEERS = {
+    "maintenance": ("60 (5 s)", "217 (54 s)"),
+    "lander": ("-43 (16 s)", "56 (56 s)"),
+    "retention": ("79.4 (22 s)", "73.1 (64 s)"),
+    "hill": ("0.28 (5 s)", "0.04 (50 s)"),
+    "hiv": ("1.0e+07 (6 s)", "5.6e+07 (49 s)"),
+    "inventory": ("168 (12 s)", "148 (48 s)"),
+    "noisy_cartpole": ("69 (7 s)", "83 (57 s)"),
+    "mountain_car": ("-75 (4 s)", "-87 (51 s)"),
+    "swing_up": ("-350 (5 s)", "-121 (45 s)"),
+}
 
 
-class StartAnywhere(gymnasium.Wrapper):
-    """MountainCar, starting uniformly over its states."""
-
-    def reset(self, **options):
-        self.env.reset(**options)
-        self.unwrapped.state = self.np_random.uniform([-1.2, -0.07], [0.5, 0.07])
-        return np.float32(self.unwrapped.state), {}
+def automatic(task, table):
+    names = {name: name for name in ("action", "reward", "terminal", "episode")}
+    data = lsrl.from_table(table, obs=list(task.columns), **names)
+    return lsrl.fit(data, discount=task.discount, progress=False).policy.label
 
 
-class ThreeTorques(gymnasium.ActionWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.action_space = gymnasium.spaces.Discrete(3)
+def trees(task, table):
+    """Fitted Q-iteration on LightGBM, with the action as a column."""
+    import lightgbm
 
-    def action(self, action):
-        return np.float32([2 * (action - 1)])
+    names, actions = list(task.columns), np.array(task.actions)
+    levels = pd.get_dummies(table[names]).columns
 
+    def encode(frame):
+        return pd.get_dummies(frame[names]).reindex(columns=levels, fill_value=0).to_numpy("f4")
 
-def report(name, make, logs, episodes=20, make_logged=None):
-    """Prints the median return over the logs, and the first policy's estimated and true values."""
-    env, returns, times = gymnasium.vector.SyncVectorEnv([make] * 20), [], []
-    run = partial(lsrl.evaluate, jax.random.key(99), env, episodes=episodes)
-    for data in logs:
-        time, solution = seconds(partial(lsrl.fit, data, discount=0.99, progress=False))
-        if not returns:
-            estimate = lsrl.estimate_value(solution.policy, data, discount=0.99)
-            logged = gymnasium.vector.SyncVectorEnv(
-                [make_logged or make] * 20
-            )  # the same starts as the log
-            true = lsrl.evaluate(
-                keys(1)[0], logged, solution.policy, episodes=max(episodes, 100), discount=0.99
-            ).returns.mean()
-        returns.append(round(float(run(solution.policy).returns.mean()), 2))
-        times.append(time)
-    print(
-        f"{name}: median {np.median(returns):.4g} of {returns}; random {run(None).returns.mean():.4g}"
+    def q(x):
+        each = (np.c_[x, np.full(len(x), a)] for a in range(len(actions)))
+        return np.column_stack([model.predict(z, num_threads=1) for z in each])
+
+    rows = np.flatnonzero(table.terminal | (table.episode.shift(-1) == table.episode))
+    x, reward, going_on = (
+        encode(table),
+        table.reward.to_numpy()[rows],
+        ~table.terminal.to_numpy()[rows],
     )
-    print(f"  slowest fit {max(times):.1f} s; {estimate}, true {true:.4g}", flush=True)
+    options = {"learning_rate": 0.2, "verbose": -1, "num_threads": 1}
+    inputs = np.c_[x, pd.Index(actions).get_indexer(table.action)][rows]
+    train = lightgbm.Dataset(inputs, reward, params=options).construct()
+    model = lightgbm.train(options, train, 50)
+    backups = min(2 / (1 - task.discount), 100 if len(x) < 90_000 else 40) if going_on.any() else 1
+    for _ in range(int(backups) - 1):
+        ahead = q(x[np.minimum(rows + 1, len(x) - 1)]).max(axis=1)
+        train.set_label(reward + task.discount * going_on * ahead)
+        model = lightgbm.train(options, train, 50)
+    return lambda frame: actions[q(encode(frame)).argmax(axis=1)]
 
 
-def random_logs(make, count=10, steps=10_000):
-    return (lsrl.collect(key, make(), steps=steps) for key in keys(count))
+def measure(method, name, seed):
+    task = (TASKS | HELD_BACK)[name]
+    table, start = task.log(seed), time.process_time()
+    policy = method(task, table)
+    seconds = time.process_time() - start
+    return task.evaluate(policy), seconds
 
 
-def cartpole():
-    make = partial(gymnasium.make, "CartPole-v1")
-    report("CartPole, random steps", make, random_logs(make))
+def afresh(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
-def public_logs():
-    names = {
-        "obs": "obs",
-        "action": "actions",
-        "reward": "rewards",
-        "next_obs": "new_obs",
-        "done": "dones",
+def row(name):
+    log = (TASKS | HELD_BACK)[name].evaluate(None)
+    ours, seconds = zip(*(afresh(measure, automatic, name, seed) for seed in range(3)), strict=True)
+    cells = {"Task": name, "The log": f"{log.value:.3g} ± {log.error:.2g}"}
+    if name in PEERS:
+        cells |= dict(zip(("Trees", "CQL"), PEERS[name], strict=True))
+    else:
+        theirs, times = zip(*(measure(trees, name, seed) for seed in range(3)), strict=True)
+        cells["Trees"] = f"{np.median([x.value for x in theirs]):.3g} ({np.median(times):.0f} s)"
+    cells["fit"] = f"{np.median([x.value for x in ours]):.4g} ({np.median(seconds):.0f} s)"
+    cells["Each log"] = ", ".join(f"{x.value:.4g}" for x in ours) + f" ± {ours[0].error:.2g}"
+    print(cells, file=sys.stderr, flush=True)
+    return cells
+
+
+def fit_of_size(rows, columns):
+    """Episodes of 20 steps, in which the action pushes one column and pays by it."""
+    rng = np.random.default_rng(0)
+    obs, next_obs = rng.standard_normal((2, rows, columns), np.float32)
+    action, step = rng.integers(3, size=rows), np.arange(rows)
+    next_obs[:, 0] = 0.8 * obs[:, 0] + 0.3 * (action - 1) + 0.5 * next_obs[:, 0]
+    reward = (action - 1) * obs[:, 1] + obs[:, 0] + rng.normal(size=rows)
+    fields = obs, action, reward, next_obs, step % 20 == 19
+    data, start = lsrl.Transitions(*fields, num_actions=3, episode=step // 20), time.process_time()
+    report = lsrl.fit(data, discount=0.9, progress=False).report
+    return {
+        "Rows": f"{rows:,}",
+        "Columns": f"{columns:,}",
+        "CPU seconds": round(time.process_time() - start),
+        "Peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "Result": report.verdict,
     }
-    table = pd.read_json(FOLDER / "cartpole.jsonl", lines=True)
-    data = lsrl.from_table(table, **names, episode="eps_id", time_limit=200)
-    report("cartpole.jsonl", partial(gymnasium.make, "CartPole-v1"), [data], 100)
-    report(
-        "acrobot.csv",
-        partial(gymnasium.make, "Acrobot-v1"),
-        [read_acrobot(FOLDER / "acrobot.csv")],
-        100,
-    )
-
-
-def mountain_car():
-    make = partial(gymnasium.make, "MountainCar-v0")
-
-    def anywhere():
-        return StartAnywhere(make())
-
-    report("MountainCar", make, random_logs(anywhere), make_logged=anywhere)
-
-
-def pendulum():
-    logs = (lsrl.collect(key, lsrl.envs.Pendulum(), steps=320, episodes=25) for key in keys(100))
-    policies = [lsrl.fit(data, discount=0.95, progress=False).policy for data in logs]
-    stacked = jax.tree.map(lambda *x: np.stack(x), *policies)
-    print("pendulum, 25 episodes:", mean_and_error(jax.vmap(balanced)(keys(100, seed=1), stacked)))
-
-
-def untuned():
-    """Tasks that played no part in choosing the defaults."""
-    tasks = {
-        "Pendulum-v1 swing-up, 3 torques": (
-            lambda: ThreeTorques(gymnasium.make("Pendulum-v1")),
-            10_000,
-            20,
-        ),
-        "FrozenLake-v1": (partial(gymnasium.make, "FrozenLake-v1"), 10_000, 400),
-        "CliffWalking-v1": (
-            partial(gymnasium.make, "CliffWalking-v1", max_episode_steps=1000),
-            100_000,
-            20,
-        ),
-        "Taxi": (
-            partial(gymnasium.make, next(x for x in gymnasium.registry if x.startswith("Taxi"))),
-            100_000,
-            100,
-        ),
-    }
-    for name, (make, steps, episodes) in tasks.items():
-        report(name, make, random_logs(make, 3, steps), episodes)
-
-
-def coverage():
-    def trial(key):
-        mdp_key, policy_key, log_key, draw_key = jax.random.split(key, 4)
-        tables = lsrl.envs.random_mdp(mdp_key, 10)
-        env = lsrl.envs.finite_mdp(tables.transition, tables.reward, horizon=30)
-        policy = lsrl.linear_policy(
-            lsrl.features.tabular(10), jax.random.normal(policy_key, (3, 10)), ()
-        )
-        estimate = lsrl.estimate_value(
-            policy, lsrl.collect(log_key, env, steps=3000), discount=0.9, key=draw_key
-        )
-        truth = env.value(policy, discount=0.9)
-        return (estimate.low <= truth) & (truth <= estimate.high)
-
-    print(
-        f"90% intervals cover the truth in {lsrl.sweep(trial, 200)['result'].mean():.1%} of 200 trials"
-    )
-
-
-def sepsis():
-    model = np.load(FOLDER / "icu_sepsis.npz")
-    ends = np.arange(716) >= 713
-    env = lsrl.envs.finite_mdp(model["tx_mat"], model["r_mat"], initial=model["d_0"], terminal=ends)
-    chances = np.where(ends[:, None], 1 / 25, model["expert_policy"])
-    expert = lsrl.linear_policy(
-        lsrl.features.tabular(716), np.log(chances.T + 1e-30), ()
-    ).with_rule(temperature=1)
-    rows = []
-    for key in keys(10):
-        data = lsrl.collect(key, env, steps=200_000, episodes=20_000, policy=expert)
-        time, solution = seconds(partial(lsrl.fit, data, discount=1, progress=False))
-        rows.append({"fit s": time})
-        for name, policy in [("expert", expert), ("learned", solution.policy)]:
-            rows[-1][f"{name}, true"] = f"{env.value(policy, discount=1):.4f}"
-            rows[-1][name] = f"{lsrl.estimate_value(policy, data, discount=1).value:.4f}"
-    print(markdown(rows))
 
 
 if __name__ == "__main__":
-    run_sections(cartpole, public_logs, mountain_car, pendulum, untuned, coverage, sepsis)
+    asked = sys.argv[1:] or ["tasks", "held_back", "size"]
+    for section, names in [("tasks", PEERS), ("held_back", HELD_BACK)]:
+        if chosen := [name for name in names if name in asked or section in asked]:
+            print(markdown([row(name) for name in chosen]), flush=True)
+    if "size" in asked:
+        sizes = [(100_000, 40), (1_000_000, 40), (2000, 1000)]
+        print(markdown([afresh(fit_of_size, *size) for size in sizes]))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from jaxlsrl.auto import papers
 from jaxlsrl.auto.backups import Solver
 from jaxlsrl.auto.check import Acting, Check
 from jaxlsrl.auto.learner import Fit, Learner
@@ -16,13 +17,12 @@ from jaxlsrl.auto.report import Gain
 from jaxlsrl.auto.sample import Sample, single, unconfounded
 from jaxlsrl.auto.trials import Search, Trial, best_supported, unless_beaten
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import Composition, Concatenation
 from jaxlsrl.features.from_log import RobustScaling, kernels
 from jaxlsrl.features.smooth import Polynomial
-from jaxlsrl.models.behaviour import Behaviour, Choices, Support, fit_behaviour
+from jaxlsrl.models.behaviour import Choices, Support, fit_behaviour
 from jaxlsrl.planners.core.solution import Solution, Status
-from jaxlsrl.policy import LinearPolicy, Preferences
+from jaxlsrl.policy import LinearPolicy, Preferences, linear_policy
 from jaxlsrl.rules import Rule
 
 CENTERS = 320
@@ -30,6 +30,7 @@ UNKNOWNS = 1000
 # τ over the deviation of a backup's noise, from close to the log to nearly free of it.
 ANCHORS = (8.0, 1.5, 0.2, 0.015)
 _MOST_BACKUPS = 400
+_LARGE = 25_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Family:
     largest_variance: float
 
 
-SHARP = Family("Matérn kernels", 2.5, False, 1000.0)
-SMOOTH = Family("Gaussians", 1.3, True, 10.0)
+SHARP = Family("Matérn kernels", 2.5, False, 1e4)
+SMOOTH = Family("Gaussians", 1.3, True, 4.0)
 
 
 class ContinuousSearch:
@@ -88,6 +89,12 @@ class ContinuousSearch:
         if roaming or thorough:
             trials += self._ladder(SMOOTH, self._learner(SMOOTH), [best.caution], thorough)
             best = unless_beaten(trials[-1], best) if roaming else unless_beaten(best, trials[-1])
+        # The papers' planners have no anchor, and are worth their compilation on large logs.
+        if papers.suit(self.sample) and (
+            thorough or (not best.caution and len(self.sample) > _LARGE)
+        ):
+            challengers = self._papers(sharp.components)
+            best, trials = unless_beaten(best, *challengers), trials + challengers
         no_gain = Gain(best.gain.logged, 0.0, 0.0)
         imitation = Trial("imitation", "a network", np.inf, no_gain, lambda: self._imitating(best))
         return Search([*trials, imitation], unless_beaten(best, imitation), self.relevance.tolist())
@@ -108,9 +115,9 @@ class ContinuousSearch:
         targets, trials = self.start.targets, list[Trial]()
         for anchor in anchors:
             fit = self._fit(learner, learner.apart, anchor, targets, 1.0 if trials else 1.5)
-            first, second = (self._acting(learner.components, fit, half) for half in (0, 1))
-            gain, targets = self.check((first, second)), fit.targets
-            solve = functools.cache(functools.partial(self._solve, learner, anchor, fit))
+            halves = [_ranking(learner.components, fit.cautious[i], fit.tau[i]) for i in (0, 1)]
+            gain, targets = self._gain(learner.components, *halves), fit.targets
+            solve = functools.cache(functools.partial(self._solve, learner, anchor, fit, halves))
             trials.append(Trial("fqi", family.name, anchor, gain, solve))
             self.tick(0.2 / len(anchors))
             lost = gain.error > 3 * self.sample.unit * targets.std()
@@ -124,14 +131,12 @@ class ContinuousSearch:
         backups = min(horizons * self.sample.horizon, _MOST_BACKUPS)
         return learner.fit(solver, anchor, targets, backups, lambda: self.tick(0))
 
-    def _ranking(self, components: Components, fit: Fit, half: int) -> np.ndarray:
-        """The weights that a policy acts on: of a constant, the kernels, and the supports."""
-        advantages = components.on_kernels(fit.cautious[half] - fit.cautious[half].mean(axis=0))
-        return np.column_stack([advantages, fit.tau[half] * np.eye(len(advantages))])
+    def _gain(self, components: Components, first: np.ndarray, second: np.ndarray) -> Gain:
+        """Of the rankings learned on each half."""
+        return self.check((self._acting(components, first), self._acting(components, second)))
 
-    def _acting(self, components: Components, fit: Fit, half: int) -> Acting:
-        ranking = single(self._ranking(components, fit, half).T)
-        constant, bumps, anchors = np.split(ranking, [1, -len(self.tried)])
+    def _acting(self, components: Components, ranking: np.ndarray) -> Acting:
+        constant, bumps, anchors = np.split(single(ranking.T), [1, -len(self.tried)])
 
         def chances(x: np.ndarray, legal: np.ndarray) -> np.ndarray:
             scores = constant + components.kernels.rows(x) @ bumps + self.support.rows(x) @ anchors
@@ -140,46 +145,72 @@ class ContinuousSearch:
 
         return chances
 
-    def _solve(self, learner: Learner, anchor: float, halves: Fit) -> Solution:
-        fit = self._fit(learner, learner.pooled, anchor, halves.targets, 1.0)
-        components, unit = learner.components, self.sample.unit
-        q = unit * np.pad(components.on_kernels(fit.weights[0]), [(0, 0), (0, len(self.tried))])
-        q[:, 0] += self.sample.level
-        policy = dataclasses.replace(
-            self._policy(
-                components.kernels, self.support, q, unit * self._ranking(components, fit, 0)
-            ),
-            halves=jax.device_put(
-                single([unit * self._ranking(components, halves, i) for i in (0, 1)])
-            ),
-        )
+    def _solve(
+        self, learner: Learner, anchor: float, apart: Fit, halves: list[np.ndarray]
+    ) -> Solution:
+        fit = self._fit(learner, learner.pooled, anchor, apart.targets, 1.0)
+        ranking = _ranking(learner.components, fit.cautious[0], fit.tau[0])
+        policy = self._policy(learner.components, fit.weights[0], ranking, *halves)
         status = np.int32(Status.CONVERGED if fit.settled else Status.MAX_ITERATIONS)
         iterations, residual = (
-            np.int32(halves.backups + fit.backups),
-            single(unit * fit.residual),
+            np.int32(apart.backups + fit.backups),
+            single(self.sample.unit * fit.residual),
         )
         numbers = jax.device_put((status, iterations, residual))
         return Solution(policy, numbers[0], numbers[1], numbers[2], None)
 
-    def _imitating(self, trial: Trial) -> Solution:
-        """The logger's own chances, with the values that the `trial` finds."""
-        solution, actions = trial.solve(), len(self.tried)
-        q, bumps = np.asarray(solution.policy.weights), solution.policy.features.stages[1].parts[1]  # type: ignore[attr-defined]
-        ranking = np.eye(actions, q.shape[1], q.shape[1] - actions)
-        policy = self._policy(bumps, self.behaviour, q, ranking).with_rule(temperature=1.0)
-        return dataclasses.replace(solution, policy=policy)
+    def _papers(self, components: Components) -> list[Trial]:
+        plan = papers.planner(self.rng, self.sample, components)
+
+        def weights(solution: Solution) -> np.ndarray:
+            found = np.nan_to_num(np.asarray(solution.policy.weights))
+            return np.pad(found, [(0, 0), (0, len(components.variances) - found.shape[1])])
+
+        def solve(method: str, halves: list[np.ndarray]) -> Solution:
+            solution = plan(method, None)
+            ranking = _ranking(components, weights(solution), 0.0)
+            policy = self._policy(components, weights(solution), ranking, *halves)
+            residual = self.sample.unit * solution.residual
+            return dataclasses.replace(solution, policy=policy, residual=residual, theta=None)
+
+        trials = []
+        for method in papers.METHODS:
+            halves = [_ranking(components, weights(plan(method, half)), 0.0) for half in (0, 1)]
+            gain, final = self._gain(components, *halves), functools.partial(solve, method, halves)
+            trials.append(Trial(method, SHARP.name, 0.0, gain, functools.cache(final)))
+        return trials
 
     def _policy(
-        self, bumps: FeatureMap, anchor: Support | Behaviour, q: np.ndarray, ranking: np.ndarray
+        self, components: Components, q: np.ndarray, ranking: np.ndarray, *halves: np.ndarray
     ) -> LinearPolicy:
-        """The policy with weights `q` that acts on `ranking`."""
-        features = Composition((self.scaling, Concatenation((Polynomial(0), bumps, anchor))))
+        """The policy with the values `q`, on the components, that acts on `ranking`."""
+        unit, parts = self.sample.unit, (Polynomial(0), components.kernels, self.support)
+        q = unit * np.pad(components.on_kernels(q), [(0, 0), (0, len(q))])
+        q[:, 0] += self.sample.level
         weights, baseline = single(q), single(q.mean(axis=0))
-        bias = single(ranking - (weights - baseline))
-        preferences = Preferences(*jax.device_put([baseline, bias, single(self.tried)]))
-        tried = jax.device_put(np.broadcast_to(self.tried[:, None], q.shape))
-        policy = LinearPolicy(jax.device_put(weights), features, tried, Rule(), self.data.space)
-        return dataclasses.replace(policy, preferences=preferences)
+        preferences = baseline, single(unit * ranking - (weights - baseline)), single(self.tried)
+        return LinearPolicy(
+            jax.device_put(weights),
+            Composition((self.scaling, Concatenation(parts))),
+            jax.device_put(np.broadcast_to(self.tried[:, None], q.shape)),
+            Rule(),
+            self.data.space,
+            halves=jax.device_put(single(unit * np.array(halves))),
+            preferences=Preferences(*jax.device_put(preferences)),
+        )
+
+    def _imitating(self, trial: Trial) -> Solution:
+        """Draws actions as the logger does. Its values are their log-odds."""
+        features = Composition((self.scaling, self.behaviour))
+        policy = linear_policy(features, single(np.eye(len(self.tried))), self.data.space.obs_shape)
+        policy = dataclasses.replace(policy.with_rule(temperature=1.0), space=self.data.space)
+        return dataclasses.replace(trial.solve(), policy=policy)
+
+
+def _ranking(components: Components, weights: np.ndarray, tau: float) -> np.ndarray:
+    """The weights that a policy acts on: of a constant, the kernels, and the supports."""
+    advantages = components.on_kernels(weights - weights.mean(axis=0))
+    return np.column_stack([advantages, tau * np.eye(len(weights))])
 
 
 def action_ranks(data: Transitions) -> np.ndarray:
@@ -195,5 +226,5 @@ def _extrapolates(sharp: Learner) -> bool:
     A policy will then pass between and beyond them, where no held-out row can judge it, and where
     only a smooth function can be trusted.
     """
-    close = sharp.posterior.variances[0, 1] > 10 * SMOOTH.largest_variance
+    close = sharp.posterior.variances[0, 1] > 100
     return bool(close and sharp.components.kernels.spacing() * SHARP.width > 0.17)

@@ -82,8 +82,8 @@ def _scale_column(x: np.ndarray) -> tuple[float, ...]:
     x = np.arcsinh((x - origin) / unit) if bent else (x - origin) / unit
     low, high = _fences(x)
     tame = x[(x >= low) & (x <= high)]
-    margin = tame.std()
-    return origin, unit, bent, tame.min() - margin, tame.max() + margin, tame.mean(), 1 / margin
+    margin = 0.1 * tame.std()
+    return origin, unit, bent, tame.min() - margin, tame.max() + margin, tame.mean(), 1 / tame.std()
 
 
 def _fences(x: np.ndarray) -> tuple[float, float]:
