@@ -17,7 +17,6 @@ from jaxlsrl.auto.sample import Sample, single
 from jaxlsrl.models.behaviour import Behaviour
 
 _UNKNOWNS = 600
-_LARGEST_VARIANCE = 100.0
 _STARTS = 20_000
 
 # From (T, d) scaled columns and (T, A) legal actions to (T, A) chances.
@@ -35,7 +34,12 @@ class Check:
     """Call it with the policy learned on each half, to get their gain over the logger."""
 
     def __init__(
-        self, sample: Sample, behaviour: Behaviour, components: Components, start: Start
+        self,
+        sample: Sample,
+        behaviour: Behaviour,
+        components: Components,
+        start: Start,
+        largest_variance: float,
     ) -> None:
         self.sample, self.design = (
             sample,
@@ -51,7 +55,7 @@ class Check:
             for half, part in enumerate(self.parts)
         ]
         variances = regress(
-            self.design, sums[0] + sums[1], start.variances, _LARGEST_VARIANCE
+            self.design, sums[0] + sums[1], start.variances, largest_variance
         ).variances
         self.ridge = self.design.ridge(variances)
         self.grams = [x.gram + self.ridge for x in sums]
@@ -66,7 +70,8 @@ class Check:
         logged = (self.logger[0].value + self.logger[1].value) / 2
         level, unit = self.sample.level, self.sample.unit
         known = all(map(len, self.parts))
-        return Gain(level + unit * logged, unit * gain, unit * variance**0.5 if known else np.inf)
+        error = unit * variance**0.5 if known else np.inf
+        return Gain(float(level + unit * logged), float(unit * gain), float(error))
 
     def _value(self, half: int, policy: Acting) -> _Value:
         part, (phi, next_phi), design = self.parts[half], self.features[half], self.design

@@ -30,7 +30,9 @@ UNKNOWNS = 1000
 # τ over the deviation of a backup's noise, from close to the log to nearly free of it.
 ANCHORS = (8.0, 1.5, 0.2, 0.015)
 _MOST_BACKUPS = 400
-_LARGE = 25_000
+_LARGE = 25_000  # rows
+_FOLLOWS_EACH_ROW = 100.0  # a prior variance, over that of the noise
+_SPARSE = 0.17  # the spacing of the centers, over the radius of the log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,19 +75,23 @@ class ContinuousSearch:
         self.relevance, self.start = learn_relevance(
             rng, sample, self.support, waves, lambda share: tick(0.3 * share)
         )
-        self.check = Check(sample, self.behaviour, self._components(SHARP), self.start)
+        self.check = self._check(SHARP)
         tick(0.1)
 
     def run(self, thorough: bool) -> Search:
         """With `thorough`, also tries what held-out episodes could not justify."""
         probes = self.sample[self.rng.integers(len(self.sample), size=4096)]
         supports = np.where(probes.legal & self.tried, self.support.rows(probes.x), 0)
-        anchors = ANCHORS if supports.min(axis=1).mean() < -0.02 else (0.0,)
+        rarest = supports.min(axis=1)
+        random = rarest.mean() > -0.3 and (rarest < -2).mean() < 0.01  # no policy to keep to
+        anchors = (0.0,) if random else ANCHORS
         sharp = self._learner(SHARP)
         trials = self._ladder(SHARP, sharp, anchors, thorough)
         best = best_supported(trials)
         # A firm anchor keeps a policy among the logged states.
         roaming = best.caution * supports.mean() > -0.5 and _extrapolates(sharp)
+        if roaming:  # where sharp kernels cannot act, they cannot judge either
+            self.check = self._check(SMOOTH)
         if roaming or thorough:
             trials += self._ladder(SMOOTH, self._learner(SMOOTH), [best.caution], thorough)
             best = unless_beaten(trials[-1], best) if roaming else unless_beaten(best, trials[-1])
@@ -103,6 +109,10 @@ class ContinuousSearch:
         x = self.sample.x
         made = kernels(self.rng, x, CENTERS, self.relevance, family.width, family.smooth)
         return Components.of(self.rng, made, x)
+
+    def _check(self, family: Family) -> Check:
+        largest = min(family.largest_variance, _FOLLOWS_EACH_ROW)
+        return Check(self.sample, self.behaviour, self._components(family), self.start, largest)
 
     def _learner(self, family: Family) -> Learner:
         arguments = self.sample, self.support, self._components(family), self.start
@@ -226,5 +236,5 @@ def _extrapolates(sharp: Learner) -> bool:
     A policy will then pass between and beyond them, where no held-out row can judge it, and where
     only a smooth function can be trusted.
     """
-    close = sharp.posterior.variances[0, 1] > 100
-    return bool(close and sharp.components.kernels.spacing() * SHARP.width > 0.17)
+    close = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
+    return bool(close and sharp.components.kernels.spacing() * SHARP.width > _SPARSE)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxlsrl._jax.transforms import jit
 from jaxlsrl.auto.regression import Components, Design, Sums, first_variances, regress
@@ -25,8 +26,9 @@ from jaxlsrl.features.discrete import Tabular, tabular
 from jaxlsrl.features.from_log import kernels
 from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.planners.lspi import lspi
+from jaxlsrl.policy import LinearPolicy
 
-PRICES = (4.0, 2.0, 1.0, 0.5, 0.0)  # in standard errors
+PRICES = (3.0, 1.0, 0.5, 0.2)  # in standard errors
 _FEW_STATES = 128
 
 
@@ -123,7 +125,8 @@ class TableSearch:
         return self.indexed.unchecked(weight=weight)
 
     def _plan(self, count: np.ndarray, price: float) -> Solution:
-        error = np.maximum(self._by_pair(count), 1) ** -0.5
+        tries = np.maximum(self._by_pair(count), 1)
+        error = tries**-0.5 + 3 / tries  # a few tries may also hide a larger noise than usual
         excess = (error - error.min(axis=1, keepdims=True)).ravel()[self.pair]
         reward = np.array(self.indexed.reward)
         reward[self.sample.index] -= price * self.sample.unit * excess
@@ -135,16 +138,12 @@ class TableSearch:
         counts = self.counts if self.noise else (self.sample.count,) * 2
         discount, trials = min(self.discount, 1 - 1e-5), []
         judges = [judge_for(self._rows(x), discount, features=self.states) for x in counts[::-1]]
-        prices = PRICES if self.noise else PRICES[-1:]
-        legal = self.indexed.legal
-        legal = None if legal is None else legal | ~legal.any(axis=1, keepdims=True)  # padding
+        prices = PRICES if self.noise else (0.0,)
         for price in prices:
             halves = [self._plan(count, price * self.noise).policy for count in counts]
             found = []
-            for policy, judge in zip(halves, judges, strict=True):
-                # A trace of noise lets it out of loops that exist only in so small a sample.
-                policy = policy.with_rule(epsilon=1e-3 if self.noise else 0.0)
-                measure = judge.measure(policy.probabilities(self.indexed.obs, legal))
+            for policy, judge, count in zip(halves, judges, counts[::-1], strict=True):
+                measure = judge.measure(self._chances(policy, count))
                 variance = ((measure.influence - judge.logger.influence) ** 2).sum()
                 found.append([judge.logger.value, measure.value - judge.logger.value, variance])
                 tick(0.4 / len(prices))
@@ -156,6 +155,19 @@ class TableSearch:
                 Trial("lspi", name, price, Gain(logged, gain, (variance / 2) ** 0.5), solve)
             )
         return Search(trials, best_supported(trials), ())
+
+    def _chances(self, policy: LinearPolicy, count: np.ndarray) -> Array:
+        """The policy's chances in each row, for a judge that has the rows of this `count`.
+
+        An action that the judge saw n times gives way to the logger once in n + 1. That lets the
+        policy out of loops that exist only in so small a sample.
+        """
+        state, legal, tries = self.indexed.obs, self.indexed.legal, self._by_pair(count)
+        legal = None if legal is None else legal | ~legal.any(axis=1, keepdims=True)  # in padding
+        logger = tries / np.maximum(tries.sum(axis=1, keepdims=True), 1e-30)
+        trust = tries / (tries + (1 if self.noise else 1e-9))
+        chances = np.asarray(policy.probabilities(state, legal)) * trust[state]
+        return jax.device_put(chances + (1 - chances.sum(axis=1, keepdims=True)) * logger[state])
 
     def _solve(self, price: float, halves: np.ndarray | None) -> Solution:
         solution = self._plan(self.sample.count, price * self.noise)
