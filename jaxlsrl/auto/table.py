@@ -28,7 +28,7 @@ from jaxlsrl.planners.core.solution import Solution
 from jaxlsrl.planners.lspi import lspi
 from jaxlsrl.policy import LinearPolicy
 
-PRICES = (3.0, 1.0, 0.5, 0.2)  # in standard errors
+PRICES = (3.0, 1.5, 0.8)  # in standard errors
 _FEW_STATES = 128
 
 
@@ -44,7 +44,8 @@ def states_recur(rng: np.random.Generator, sample: Sample, obs: np.ndarray) -> b
     example = np.zeros(state.max() + 1)
     example[state] = outcome
     varied = np.bincount(state, ~np.isclose(outcome, example[state], 1e-9, 1e-9)) > 0
-    return len(varied) <= _FEW_STATES or varied[state].mean() > 0.5
+    few = len(varied) <= min(_FEW_STATES, sample.count.sum() / 2)
+    return few or varied[state].mean() > 0.5
 
 
 @jit
