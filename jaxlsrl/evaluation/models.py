@@ -43,7 +43,7 @@ def model_for(
     key: Array, data: Transitions, log: Log, features: FeatureMap | None, ridge: Scalar | None
 ) -> Table | Smooth:
     """The model of the log's states, from the user's `features` if there are any."""
-    if features is None and is_concrete(data) and _is_table(data):
+    if features is None and is_concrete(data) and _suits_a_table(data, log):
         features = tabular(data)
     elif features is None and not is_concrete(data) and _has_ids(data):
         raise ValueError("Under jit or vmap, pass features, such as lsrl.features.tabular(states).")
@@ -69,17 +69,25 @@ def _has_ids(data: Transitions) -> bool:
     return data.space.encoded or (data.obs.ndim == 1 and data.obs.dtype.kind == "i")
 
 
-def _is_table(data: Transitions) -> bool:
+def _suits_a_table(data: Transitions, log: Log) -> bool:
     """Whether the states are ids, or recur so often that few new ones are to come."""
-    if _has_ids(data):
+    one_step = is_concrete(log) and log.one_step
+    if _has_ids(data) and not one_step:
         return True
     real = np.asarray(data.weight) > 0
     weight, obs = np.maximum(np.asarray(data.weight)[real], 1), np.asarray(data.obs)[real]
     rows = np.ascontiguousarray(obs.reshape(len(obs), -1))
     state = np.unique(rows.view(f"V{rows.strides[0]}").ravel(), return_inverse=True)[1]
     pair = np.unique(state * data.num_actions + np.asarray(data.action)[real], return_inverse=True)
-    once = [(np.bincount(x, weight) < 2).sum() / weight.sum() for x in (state, pair[1])]
-    return bool(once[0] < 0.05 and once[1] < 0.2)
+    new_states, new_pairs = (
+        (np.bincount(x, weight) < 2).sum() / weight.sum() for x in (state, pair[1])
+    )
+    if not one_step:
+        return bool(new_states < 0.05 and new_pairs < 0.2)
+    # Importance ratios need no pair to recur. But only a table can learn a logger that reads ids.
+    return bool(
+        new_pairs < 0.01 or (_has_ids(data) and data.propensity is None and new_states < 0.5)
+    )
 
 
 def _sparse_if_one_hot(features: FeatureMap, data: Transitions) -> FeatureMap:

@@ -8,6 +8,7 @@ import pytest
 
 import jaxlsrl as lsrl
 from jaxlsrl.evaluation.own_log import halves
+from jaxlsrl.policy import HeldOutValue
 
 KEY = jax.random.key(0)
 TABLES = lsrl.envs.random_mdp(KEY, 6)
@@ -131,3 +132,14 @@ def test_a_policy_is_not_credited_with_its_luck_on_its_own_log():
         estimate = lsrl.estimate_value(halved, seen, discount=1)
         assert abs(estimate.value) < 0.15 and estimate.low < 0 < estimate.high
         assert estimate.verdict == "undecided, within noise"
+
+
+def test_a_policy_from_a_file_of_format_1_still_knows_its_own_log():
+    state = np.arange(300) % 6
+    own = lsrl.Transitions(state, state // 3, 1.0 * state, state, np.ones(300), num_actions=2)
+    record = HeldOutValue(np.uint32(1196658334), np.float32(1), np.float32(2))  # as 0.2.0 hashed it
+    policy = lsrl.linear_policy(TABLE, np.repeat(np.eye(2), 3, axis=1), ())
+    policy = dataclasses.replace(policy, held_out=record)
+    assert lsrl.estimate_value(policy, own, discount=1).value == pytest.approx(2, rel=1e-5)
+    other = own.replace(reward=state + 1.0)
+    assert lsrl.estimate_value(policy, other, discount=1).value == pytest.approx(3.5, rel=1e-5)

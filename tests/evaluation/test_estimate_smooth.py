@@ -73,6 +73,14 @@ def test_a_trial_is_judged_right_though_no_smooth_function_fits_it():
     assert estimate.gain_low < 0.5 < estimate.gain_high < 0.55
 
 
+def test_a_trial_is_covered_though_its_ids_never_recur():
+    rng = np.random.default_rng(0)
+    ids, action = rng.permutation(2**40 + np.arange(ROWS)), rng.integers(2, size=ROWS)
+    data = one_step(ids, action, action + rng.normal(size=ROWS), np.full(ROWS, 0.5))
+    estimate = lsrl.estimate_value(always(1), data, discount=0.9)
+    assert estimate.coverage == 1 and 0.85 < estimate.low < 1 < estimate.high < 1.15
+
+
 def test_logged_propensities_remove_a_hidden_bias():
     rng = np.random.default_rng(0)
     busy = rng.random(ROWS) < 0.5  # the logger saw this, and stored only its own chances
