@@ -20,7 +20,7 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.combine import Composition, Concatenation
 from jaxlsrl.features.from_log import RobustScaling, kernels
 from jaxlsrl.features.smooth import Polynomial
-from jaxlsrl.models.behaviour import Choices, Support, fit_behaviour
+from jaxlsrl.models.behaviour import Choices, LoggerSupport, fit_behaviour
 from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.policy import LinearPolicy, Preferences, linear_policy
 from jaxlsrl.rules import Rule
@@ -64,7 +64,7 @@ class ContinuousSearch:
         choices = Choices(sample.x, sample.action, sample.legal)
         judges = rng.permutation(sample.episode.max() + 1)[sample.episode] % 5 == 1
         self.behaviour = fit_behaviour(rng, choices, sample.count, judges)
-        self.support = Support(self.behaviour)
+        self.support = LoggerSupport(self.behaviour)
         if data.propensity is not None:
             chances = self.behaviour.chances(sample.x, sample.legal)
             fitted = chances[np.arange(len(sample)), sample.action]

@@ -11,7 +11,7 @@ from jaxlsrl._jax.programs import pad, padded_size
 from jaxlsrl.auto.backups import CautiousBackups, Half, Scales, Solver, back_up
 from jaxlsrl.auto.regression import Components, Design, Sums, regress, row_blocks, uncertainty
 from jaxlsrl.auto.sample import Sample, single
-from jaxlsrl.models.behaviour import Support
+from jaxlsrl.models.behaviour import LoggerSupport
 
 # The chance that the next step is unlike any logged one, as a share of its leverage.
 _NOVELTY = 0.3
@@ -45,7 +45,7 @@ class Learner:
         self,
         rng: np.random.Generator,
         sample: Sample,
-        support: Support,
+        support: LoggerSupport,
         components: Components,
         start: Start,
         unknowns: int,
@@ -74,7 +74,7 @@ class Learner:
         return single(np.linalg.inv(np.linalg.cholesky(gram)).T)
 
     def _half(
-        self, part: Sample, phi: np.ndarray, support: Support, roots: np.ndarray, size: int
+        self, part: Sample, phi: np.ndarray, support: LoggerSupport, roots: np.ndarray, size: int
     ) -> Half:
         across, next_phi = (
             np.zeros(x, np.float32) for x in [(phi.shape[1], size), (size, phi.shape[1])]

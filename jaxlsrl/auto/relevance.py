@@ -8,7 +8,7 @@ from jaxlsrl.auto.learner import Learner, Start
 from jaxlsrl.auto.regression import Components, Design, Sums, first_variances, regress
 from jaxlsrl.auto.sample import Sample, single
 from jaxlsrl.features.from_log import kernels, sample_rows
-from jaxlsrl.models.behaviour import Support
+from jaxlsrl.models.behaviour import LoggerSupport
 
 ROUNDS = 4
 _CENTERS = 128
@@ -22,7 +22,7 @@ _ANCHOR = 2.0
 def learn_relevance(
     rng: np.random.Generator,
     whole: Sample,
-    support: Support,
+    support: LoggerSupport,
     waves: np.ndarray,
     tick: Callable[[float], object],
 ) -> tuple[np.ndarray, Start]:

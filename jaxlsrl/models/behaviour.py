@@ -56,9 +56,9 @@ class Behaviour:
         return mixed - mixed.max(axis=-1, keepdims=True)
 
 
-@saved_as("support")
+@saved_as("logger_support")
 @pytree
-class Support:
+class LoggerSupport:
     """For each action, 0 if the logger takes it at least 1/e as often as its favourite.
 
     Below that it is the logarithm of the shortfall.
