@@ -30,11 +30,11 @@ def nearness(position, goal):
     return jnp.exp(-((position[..., :2] - goal) ** 2).sum(axis=-1) / (2 * MAZE.reward_width**2))
 
 
-def goals(count=1000, rows=100_000, states=1000):
-    """Fits are timed on 20 of the goals, unless --all is given."""
+def goals(count=1000, rows=100_000, states=3000):
+    """The vmap's time includes compiling. Fits are timed on 10 goals, unless --all is given."""
     data, features = maze_log(jax.random.key(0), rows), MAZE.features(jax.random.key(1))
     targets = jax.vmap(MAZE.anywhere)(keys(count, seed=2))[:, :2]
-    support, fitted = data.obs[:: rows // states], count if "--all" in sys.argv else 20
+    support, fitted = data.obs[:: rows // states][:states], count if "--all" in sys.argv else 10
 
     def from_summary():
         moments = lsrl.summarize(data, features)
@@ -61,7 +61,7 @@ def goals(count=1000, rows=100_000, states=1000):
         return result.returns.mean() / MAZE.horizon
 
     def row(name, seconds, policies):
-        scores = [score(policy, goal) for policy, goal in zip(policies, targets[:20], strict=False)]
+        scores = [score(policy, goal) for policy, goal in zip(policies, targets[:10], strict=False)]
         return {
             "plans": name,
             "seconds": seconds[0],
@@ -69,13 +69,12 @@ def goals(count=1000, rows=100_000, states=1000):
             "mean reward": mean_and_error(scores, 2),
         }
 
-    jax.block_until_ready(from_summary())
     seconds, batch = timed(from_summary)
     table = [
         row(
             "one summary, one vmap",
             seconds,
-            [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(20)],
+            [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(10)],
         )
     ]
     for name, plan in (
@@ -85,7 +84,7 @@ def goals(count=1000, rows=100_000, states=1000):
         jax.block_until_ready(plan(data, targets[0]))
         seconds, policies = timed(lambda plan=plan: [plan(data, goal) for goal in targets[:fitted]])
         table.append(row(name, seconds * count / fitted, policies))
-    print(markdown([*table, row("random actions", (0.0, 0.0), [None] * 20)]))
+    print(markdown([*table, row("random actions", (0.0, 0.0), [None] * 10)]))
 
 
 def noisy_features(key, states, noise=190):

@@ -30,13 +30,20 @@ from jaxlsrl.rules import allowed_actions
 
 @pytree
 class Support:
-    """Weighted states. Weight 0 is padding."""
+    """Weighted states for `lam_api`, such as those from `generated_support`.
+
+    Attributes:
+        obs, weight: (P, ...) observations and their (P,) weights, where 0 is padding.
+        legal: (P, A) masks, if the log had any.
+        generated: (P, steps, n) feature vectors that follow each state, and share its weight.
+        action, reward: (P,) those of `Transitions`, which are only compared with the log's.
+    """
 
     obs: Array
     weight: Array
     legal: Array | None = None
-    generated: Array | None = None  # (P, steps, n) feature vectors that follow each, at its weight
-    action: Array | None = None  # these two are only compared with the log's
+    generated: Array | None = None
+    action: Array | None = None
     reward: Array | None = None
 
     @property

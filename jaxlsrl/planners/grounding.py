@@ -67,6 +67,10 @@ class Grounded(NamedTuple):
     v: Array  # what that ridge pulls θ toward
     valid: Array
 
+    def raise_cause(self) -> NoReturn:
+        """Its source has been checked by now, which leaves a new reward."""
+        raise ValueError("reward is NaN or infinite for some action in a state of the support.")
+
 
 class _Edits(NamedTuple):
     """What a model's user has changed in its F."""
@@ -125,13 +129,15 @@ class _Projection(NamedTuple):
     share: Array  # (A, P) or (1, P)
     G: BlockDiagonal
 
-    def weights(self, reward: RewardFunction, ground: Grounded) -> tuple[Array, Array]:
-        """A reward's origin, and the (A, n) weights of the rest."""
-        x, used = ground.points.ahead[: len(self.obs)], self.share > 0
-        r = jnp.where(used, rewards.tabulate(reward, self.obs, len(ground.f)), 0).astype(x.dtype)
-        ends = r.min(where=used, initial=jnp.inf), r.max(where=used, initial=-jnp.inf)
-        origin = jax.lax.stop_gradient(jnp.clip(0, *ends)) * ground.basis.moments.traits.unit.any()
-        return origin, (self.G.inverse @ ((self.share * (r - origin)) @ x)[..., None])[..., 0]
+
+@jit_problem
+def _projected(onto: _Projection, ground: Grounded, reward: RewardFunction) -> tuple[Array, Array]:
+    """A reward's origin, and the whitened (A, n) weights of the rest."""
+    x, used = ground.points.ahead[: len(onto.obs)], onto.share > 0
+    r = jnp.where(used, rewards.tabulate(reward, onto.obs, len(ground.f)), 0).astype(x.dtype)
+    ends = r.min(where=used, initial=jnp.inf), r.max(where=used, initial=-jnp.inf)
+    origin = jax.lax.stop_gradient(jnp.clip(0, *ends)) * ground.basis.moments.traits.unit.any()
+    return origin, (onto.G.inverse @ ((onto.share * (r - origin)) @ x)[..., None])[..., 0]
 
 
 def _projection(ground: Grounded, D: Support, ridge: Array | None) -> _Projection:
@@ -183,35 +189,46 @@ def prepared(
 
 
 def rewarded(
-    ready: Prepared, discount: Array, reward: Array | RewardFunction, fitted: Array | None
+    ready: Prepared, settings: Settings, reward: Array | RewardFunction, fitted: Array | None
 ) -> Grounded:
     """The same for another reward, as if the log had held it.
 
     Weights that are near a model's `fitted` f count as a change to the logged rewards, which the
-    moments hold more precisely.
+    moments hold more precisely. A reward function has a small program of its own, so that a new one
+    does not compile the planner again.
     """
-    ground, moments, near = ready.ground, ready.ground.basis.moments, jnp.array(False)
-    origin, unit = jnp.zeros_like(moments.origin), rewards.unit_weights(moments)
+    ground, origin = ready.ground, None
     if callable(reward):
-        origin, change = cast(_Projection, ready.projection).weights(reward, ground)
-    elif fitted is None:
-        change = moments.whiten(reward)
-    else:
-        near = jnp.abs(reward - fitted).sum() < jnp.abs(reward).sum()
-        change = moments.whiten(reward - near * fitted)
-    f, valid = near * ground.f + change + origin * unit, ground.valid & jnp.isfinite(change).all()
+        origin, reward = _projected(cast(_Projection, ready.projection), ground, reward)
+    ready = dataclasses.replace(ready, projection=None)
+    f, v, level, baseline, valid = _reward_terms(ready, settings, reward, origin, fitted)
+    basis = dataclasses.replace(ground.basis, level=level, baseline=baseline)
+    return ground._replace(basis=basis, f=f, v=v, valid=valid)
+
+
+@jit_problem
+def _reward_terms(
+    ready: Prepared, settings: Settings, weights: Array, origin: Array | None, fitted: Array | None
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Weights that come with an `origin` are whitened already."""
+    ground, moments, near = ready.ground, ready.ground.basis.moments, jnp.array(False)
+    unit, discount = rewards.unit_weights(moments), settings.cast(ground.f.dtype).discount
+    if fitted is not None:
+        near = jnp.abs(weights - fitted).sum() < jnp.abs(weights).sum()
+        weights -= near * fitted
+    if origin is None:
+        weights, origin = moments.whiten(weights), jnp.zeros_like(moments.origin)
+    f, valid = near * ground.f + weights + origin * unit, ground.valid & jnp.isfinite(weights).all()
     if ready.H is None:
-        return ground._replace(f=f, valid=valid)
+        return f, ground.v, ground.basis.level, ground.basis.baseline, valid
 
     moments = rewards.without_rewards(moments, unless=near)
     moments = dataclasses.replace(moments, origin=moments.origin + origin)
-    prior = default_prior(rewards.plus_rewards(moments, change), discount)
-    target = prior.rewards + ready.ridge @ prior.q
-    pulled = ready.H.system(target.ravel()).solve(target.ravel()).reshape(f.shape)
+    prior = default_prior(rewards.plus_rewards(moments, weights), discount)
+    target = (prior.rewards + ready.ridge @ prior.q).ravel()
+    pulled = ready.H.system(target).solve(target).reshape(f.shape)
     if ready.edits is not None:  # an edited F need not carry the level on whole
         pulled += discount * prior.level * (unit @ ready.edits.change)
         exact = f - prior.level * (unit - (ground.gamma_F @ unit).reshape(f.shape))
         pulled = jnp.where(ready.edits.supplied, exact, pulled)
-    baseline = prior.level * moments.traits.unit
-    basis = dataclasses.replace(ground.basis, level=prior.level, baseline=baseline)
-    return ground._replace(basis=basis, f=pulled, v=prior.v, valid=valid)
+    return pulled, prior.v, prior.level, prior.level * moments.traits.unit, valid

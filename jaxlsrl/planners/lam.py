@@ -13,7 +13,7 @@ the support, `StateValues` writes the three steps, and the loop in `core/loop.py
 
 import dataclasses
 import warnings
-from typing import NoReturn, Unpack, cast
+from typing import Unpack, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,7 +21,7 @@ from jax import Array
 from jaxlsrl._jax.programs import untraced
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.types import Numbers, PyTree, Scalar
-from jaxlsrl.checks import as_float, require_in_range, require_keywords
+from jaxlsrl.checks import as_float, is_concrete, require_in_range, require_keywords
 from jaxlsrl.models import rewards
 from jaxlsrl.models.linear_action import Fit, LinearActionModel
 from jaxlsrl.models.moments import Moments
@@ -36,7 +36,7 @@ from jaxlsrl.planners.core.points import States
 from jaxlsrl.planners.core.problem import Problem, State, step
 from jaxlsrl.planners.core.settings import Options, Settings
 from jaxlsrl.planners.core.solution import Solution
-from jaxlsrl.planners.grounding import Grounded, Prepared, Supported
+from jaxlsrl.planners.grounding import Grounded, Supported
 
 __all__ = ["init", "lam_api", "step"]
 
@@ -171,14 +171,18 @@ def task(
     # A `vmap` over rewards, or over any setting but these, leaves this call unbatched.
     shared = dataclasses.replace(Settings.of(discount, {}), ridge=settings.ridge)
     ready = grounding.prepared(source, shared, reward_ridge, for_function=callable(reward))
-    if reward is None and ready.contradicted:
+    if is_concrete(ready.ground.valid) and not ready.ground.valid:
+        source.raise_cause()
+    if reward is not None:
+        return Task(_problem, grounding.rewarded(ready, shared, reward, fitted), settings)
+    if ready.contradicted:
         warnings.warn(
             "The support's rewards differ from those in the moments, and lam_api plans for the "
             "moments'. For another reward, pass reward= or summarize the new rows. If this is "
             "meant, pass the support's .obs.",
             stacklevel=3,
         )
-    return Task(_rebuild, _Rewarded(source, ready, reward, fitted), settings)
+    return Task(_problem, ready.ground, settings)
 
 
 def _checked_reward(source: Log | Supported, options: LamOptions) -> Array | RewardFunction | None:
@@ -195,30 +199,9 @@ def _checked_reward(source: Log | Supported, options: LamOptions) -> Array | Rew
     return rewards.as_weights(reward, source.moments.num_actions, source.moments.num_features)
 
 
-@pytree
-class _Rewarded:
-    original: Log | Supported
-    ready: Prepared
-    reward: Array | RewardFunction | None
-    fitted: Array | None
-
-    def raise_cause(self) -> NoReturn:
-        if not self.ready.ground.valid:
-            self.original.raise_cause()
-        raise ValueError("reward is NaN or infinite for some action in a state of the support.")
-
-
 def build(source: Log | Supported, settings: Settings, reward_ridge: Array | None) -> Problem:
     """The problem for the logged reward."""
     return _problem(grounding.grounded(source, settings, reward_ridge), settings)
-
-
-def _rebuild(source: _Rewarded, settings: Settings) -> Problem:
-    ground = source.ready.ground
-    if source.reward is not None:
-        discount = settings.cast(ground.f.dtype).discount
-        ground = grounding.rewarded(source.ready, discount, source.reward, source.fitted)
-    return _problem(ground, settings)
 
 
 def _problem(x: Grounded, settings: Settings) -> Problem:
