@@ -187,7 +187,7 @@ def tasks():
     }
 
 
-def compare(variants, logs=30):
+def compare(variants, logs=20):
     """A table of scores, with each variant's paired difference from the first of its group."""
     columns = {}
     for name, (discount, log, score) in tasks().items():

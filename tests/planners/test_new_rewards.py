@@ -99,25 +99,24 @@ def test_a_model_of_rows_with_durations_serves_any_discount():
     assert relative_error(policy.weights, exact) < 2e-4
 
 
-@pytest.mark.parametrize("method", ["lam", "sppi"])
-def test_a_linear_reward_gives_the_fit_to_relabelled_rows_and_its_gradient(method, x64):
-    data, weights = dense_data(0), np.random.default_rng(1).normal(size=(3, 4))
+def test_a_linear_reward_gives_the_plan_for_relabelled_rows():
+    data, weights = dense_data(0, rows=400), REWARDS[0, :, :4]
+    rows = data.replace(reward=(weights[data.action] * data.obs).sum(axis=1))
+    moments, relabelled = (lsrl.summarize(x, RAW) for x in (data, rows))
+    given = lsrl.lam_api(moments, data, discount=0.9, reward=weights)
+    assert relative_error(given.theta, lsrl.lam_api(relabelled, rows, discount=0.9).theta) < 1e-4
 
-    def given(w):
-        reward = w if method == "sppi" else lambda obs, action: w[action] @ obs
-        return lsrl.fit(data, RAW, method=method, discount=0.9, reward=reward).policy.weights
 
-    def relabelled(w):
-        rows = data.replace(reward=(w[data.action] * data.obs).sum(axis=1))
-        return lsrl.fit(rows, RAW, method=method, discount=0.9).policy.weights
+def test_the_gradient_in_a_reward_is_the_policys_discounted_visits():
+    moments, moves = lsrl.summarize(table(), TABLE), counted_model()
 
-    (_, result), slope = jax.value_and_grad(lambda w: ((x := given(w)).sum(), x), has_aux=True)(
-        weights
-    )
-    assert relative_error(result, relabelled(weights)) < 1e-5
-    direction = np.random.default_rng(2).normal(size=(3, 4))
-    up, down = (relabelled(weights + h * direction).sum() for h in (1e-4, -1e-4))
-    np.testing.assert_allclose((slope * direction).sum(), (up - down) / 2e-4, rtol=1e-4)
+    def value(w):
+        return lsrl.lam_api(moments, STATES, discount=0.9, reward=lambda s, a: w[a, s]).theta[0]
+
+    best = dynamic_programming(REWARDS[0], moves).argmax(axis=0)
+    visits = np.linalg.inv(np.eye(6) - moves[best, STATES])[0]
+    slope = jax.jit(jax.grad(value))(REWARDS[0])
+    assert relative_error(slope, (np.arange(3)[:, None] == best) * visits) < 1e-4
 
 
 def test_a_support_with_other_rewards_is_reported():
