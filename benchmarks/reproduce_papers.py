@@ -1,8 +1,8 @@
-"""`make reproduce`: both papers' result figures, as pictures and tables in docs/figures."""
+"""`make reproduce`: the papers' result figures, as pictures and tables in docs/figures."""
 
 import sys
 
-from reproduce import chains, maze, output, pendulum, timing
+from reproduce import bicycle, chains, maze, output, overview, pendulum, timing
 from tqdm.auto import tqdm
 
 STEPS = {
@@ -13,6 +13,8 @@ STEPS = {
     "study": pendulum.lam_figures_6_and_7,
     "timing": timing.sppi_figure_4,
     "maze": maze.sppi_figures_5_and_6,
+    "bicycle": bicycle.table_and_routes,
+    "overview": overview.three_tasks,
 }
 
 for name in tqdm(sys.argv[1:] or STEPS, desc="figures"):

@@ -231,8 +231,10 @@ def policy_map(
         nearest, distance = coverage.nearest_rows(rows[:, dimensions], limits, _SIDE)
         opacity = 0.12 + 0.88 * np.exp(-((distance / 0.025) ** 2))
         obs = rows[nearest.ravel()] if at is None else obs
-        dots = np.random.default_rng(0).choice(len(rows), min(len(rows), 1000), replace=False)
-        ax.scatter(*rows[dots][:, dimensions].T, s=1.5, c="k", alpha=0.4, linewidths=0)
+        dots = np.random.default_rng(0).choice(rows, min(len(rows), 1000), replace=False)
+        ax.scatter(
+            dots[:, dimensions[0]], dots[:, dimensions[1]], s=1.5, c="k", alpha=0.4, linewidths=0
+        )
     obs[:, dimensions] = grid(*(np.linspace(*x, _SIDE) for x in limits))
     action = np.asarray(policy.action(obs)).reshape(_SIDE, _SIDE).T
     colors = _colors(policy.num_actions)
@@ -302,6 +304,7 @@ def convergence(solution: Solution, *, ax: Axes | None = None) -> Axes:
     count = min(int(solution.iterations), len(history.residual))
     steps, twin = np.arange(1, count + 1), ax.twinx()
     twin.bar(steps, history.changed[:count], color="C1", alpha=0.3)
+    ax.set(zorder=twin.get_zorder() + 1, facecolor="none")  # the line goes over the bars
     twin.set_ylabel("changed actions", color="C1")
     ax.semilogy(steps, history.residual[:count], marker="o")
     ax.set_ylabel("projected Bellman residual", color="C0")

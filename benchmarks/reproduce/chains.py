@@ -45,13 +45,19 @@ def sppi_figure_2():
     rewards = {m: results[m].reshape(len(PROBLEMS), -1) for m in ("sppi", "lspi")}
     _, ax = plt.subplots(figsize=(7.5, 3.5), layout="constrained")
     for shift, (method, x) in zip((-0.2, 0.2), rewards.items(), strict=True):
-        ax.bar(np.arange(4) + shift, x.mean(1), 0.4, yerr=1.96 * x.std(1) / 7, label=NAMES[method])
+        ax.bar(
+            np.arange(4) + shift,
+            x.mean(1),
+            0.4,
+            yerr=1.96 * x.std(1) / 7,
+            label=NAMES[method],
+            color=output.COLORS[method],
+        )
     ax.set(
         xticks=range(4),
         xticklabels=[x.replace(", ", ",\n") for x in PROBLEMS],
-        ylabel="average reward a step",
+        ylabel="average reward",
     )
-    ax.legend()
     output.picture("sppi_2")
     columns = {
         "SPPI": rewards["sppi"],
@@ -91,13 +97,12 @@ def draw_run(axes, chain, samples, method, ridge, which):
         ax.set_title(f"{NAMES[method]}, iteration {k}")
         run = {"planner": NAMES[method], "ridge": ridge, "settles at": int(solution.iterations)}
         rows.append(run | {"iteration": k, "policy": f"`{moves(policy, env)}`"})
-    axes[0].legend()
     return rows
 
 
 def panels(rows, columns):
     return plt.subplots(
-        rows, columns, figsize=(3.3 * columns, 2.7 * rows), layout="constrained", squeeze=False
+        rows, columns, figsize=(3.1 * columns + 1, 2.7 * rows), layout="constrained", squeeze=False
     )[1]
 
 

@@ -1,101 +1,136 @@
 """The continuous maze. Its geometry is ours."""
 
+import functools
 import itertools
-from functools import partial
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 from common import METHODS, NAMES, keys, mean_and_error
+from scipy.stats import qmc
 from tqdm.auto import tqdm
 
 import jaxlsrl as lsrl
+from jaxlsrl.envs.maze import Heading
 from reproduce import output
+from reproduce.maze_optimum import solve_on_grid
+from reproduce.trials import stacked, walks
 
 MAZE = lsrl.envs.Maze()
-SIZES = (3000, 10_000, 30_000, 100_000)
-# Every planner tries the same settings on the same logs, which the reported trials do not use.
-SETTINGS = list(
-    itertools.product((0.35, 0.5, 0.7), (1e-4, 1e-1), (0.9, 0.97))
-)  # width, ridge, discount
-TUNING_TRIALS = 2
+SIZES = (10_000, 30_000, 100_000)
+TRIALS, STEPS = 30, 50_000
+# The features, discounts and ridges were chosen on logs that no trial uses.
+PAPER_COUNT, PAPER_WIDTH = 100, 0.35
+FINER_WIDTHS = {200: 0.22, 400: 0.17}  # in x and y, for each number of features
+FINER_METHODS = ("sppi", "lam")  # LSPI would take minutes more
 
 
-@partial(jax.jit, static_argnums=1)
-def walks(key, rows):
-    """Random walks of 100 steps from uniform starts."""
-    logs = jax.vmap(partial(lsrl.collect, env=MAZE, steps=100, start=MAZE.anywhere))(
-        jax.random.split(key, rows // 100)
-    )
-    return jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), logs)
+class Finer(NamedTuple):
+    """Gaussians that sum to 1, which spares the values a ripple from one centre to the next."""
+
+    gaussians: lsrl.features.FeatureMap
+
+    @staticmethod
+    def of(count):
+        """The centres follow a Halton sequence, as random ones leave gaps."""
+        states = qmc.Halton(3, seed=2).random(count) * [1, 1, 2 * np.pi]
+        widths = [FINER_WIDTHS[count]] * 2 + [0.36] * 2
+        return Finer(lsrl.features.rbf(jax.vmap(Heading())(states), widths, constant=False))
+
+    def __call__(self, obs):
+        phi = self.gaussians(Heading()(obs))
+        return phi / phi.sum()
 
 
-def learn(key, rows, method, width, ridge, discount):
-    log_key, feature_key = jax.random.split(key)
-    features = MAZE.features(feature_key, width=width)
-    return lsrl.fit(
-        walks(log_key, rows), features, method=method, discount=discount, ridge=ridge
-    ).policy
+def methods_for(count):
+    return METHODS if count == PAPER_COUNT else FINER_METHODS
 
 
-def average_rewards(policies, epsilon, steps=50_000):
+@functools.lru_cache(1)  # the planners take turns on it
+def problem(count, rows, trial):
+    log_key, feature_key = jax.random.split(keys(TRIALS)[trial])
+    data = walks(log_key, MAZE, MAZE.anywhere, rows)
+    if count == PAPER_COUNT:
+        features, support = MAZE.features(feature_key, count, PAPER_WIDTH), data
+        settings = {"discount": 0.95, "ridge": 0.01}
+    else:
+        features, support = Finer.of(count), data.obs[::5]
+        settings = {"discount": 0.9, "ridge": 1e-4}
+    moments = lsrl.summarize(data, features)
+    return {
+        "sppi": functools.partial(lsrl.sppi, moments, **settings),
+        "lam": functools.partial(lsrl.lam_api, moments, support, **settings),
+        "lspi": functools.partial(lsrl.lspi, data, features, **settings),
+    }
+
+
+@functools.cache
+def learn(count, rows, trial, method):
+    return problem(count, rows, trial)[method](history=False).policy
+
+
+def average_rewards(policies):
     def one(key, policy):
-        acting = policy and policy.with_rule(epsilon=epsilon)
-        return lsrl.evaluate(key, MAZE, acting, episodes=1, horizon=steps).returns[0] / steps
+        return lsrl.evaluate(key, MAZE, policy, episodes=1, horizon=STEPS).returns[0] / STEPS
 
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *policies)
-    return np.asarray(jax.vmap(one)(keys(len(policies), seed=2), stacked))
+    return np.asarray(jax.vmap(one)(keys(len(policies), seed=2), stacked(policies)))
 
 
-def tune(method):
-    trials = tqdm(
-        list(itertools.product(SETTINGS, keys(TUNING_TRIALS, seed=1))),
-        f"tuning {method}",
-        leave=False,
-    )
-    scores = average_rewards(
-        [learn(key, SIZES[-1], method, *x) for x, key in trials], 0.2, steps=10_000
-    )
-    return SETTINGS[scores.reshape(len(SETTINGS), -1).mean(axis=1).argmax()]
+def measure(count, rows, epsilon):
+    """For each planner, the average reward in each trial."""
+    methods = methods_for(count)
+    runs = tqdm(list(itertools.product(range(TRIALS), methods)), f"{count} features", leave=False)
+    policies = [learn(count, rows, *run).with_rule(epsilon=epsilon) for run in runs]
+    return dict(zip(methods, average_rewards(policies).reshape(TRIALS, -1).T, strict=True))
+
+
+@functools.cache
+def optimum():
+    return solve_on_grid(MAZE, DISCOUNT)
+
+
+def draw_paths(ax, count):
+    """The greedy policies of the first trial, and the optimum."""
+    policies = {NAMES[m]: learn(count, SIZES[-1], 0, m) for m in methods_for(count)}
+    run = functools.partial(lsrl.rollout, jax.random.key(3), MAZE, horizon=100)
+    paths = {name: run(policy) for name, policy in (policies | {"optimum": optimum()}).items()}
+    ax.set_prop_cycle(color=[*(output.COLORS[m] for m in methods_for(count)), "k"])
+    lsrl.plot.maze_paths(MAZE, paths, ax=ax)
 
 
 def sppi_figures_5_and_6():
-    settings = {method: tune(method) for method in METHODS}
-    trials = tqdm(list(itertools.product(METHODS, SIZES, keys(30))), "maze", leave=False)
-    policies = [learn(key, rows, method, *settings[method]) for method, rows, key in trials]
-    rewards = {
-        acting: average_rewards(policies, epsilon).reshape(len(METHODS), len(SIZES), -1)
-        for acting, epsilon in [("ε = 0.2", 0.2), ("greedy", None)]
+    counts = (PAPER_COUNT, *FINER_WIDTHS)
+    panels = {
+        "The paper's features, ε = 0.2": ("rows", {n: (PAPER_COUNT, n, 0.2) for n in SIZES}),
+        "The paper's features, greedy": ("rows", {n: (PAPER_COUNT, n, None) for n in SIZES}),
+        "Finer features, greedy": ("features", {n: (n, SIZES[-1], None) for n in counts}),
     }
-    random = average_rewards([None] * 30, None)
-    _, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained", sharey=True)
-    for ax, (acting, values) in zip(axes, rewards.items(), strict=True):
+    runs = dict.fromkeys(run for _, points in panels.values() for run in points.values())
+    results = {run: measure(*run) for run in runs}
+    random, best = average_rewards([None] * TRIALS), average_rewards([optimum()])[0]
+
+    _, axes = plt.subplots(1, 3, figsize=(11, 3.5), layout="constrained", sharey=True)
+    for ax, (title, (label, points)) in zip(axes, panels.items(), strict=True):
+        ax.axhline(best, color="k", linestyle="--", linewidth=1, label="optimum")
         ax.axhline(random.mean(), color="0.5", linestyle=":", label="random")
-        named = {NAMES[m]: x for m, x in zip(METHODS, values, strict=True)}
-        lsrl.plot.learning_curves(
-            SIZES, named, ax=ax, xscale="log", xlabel="rows", ylabel="average reward", title=acting
-        )
+        shown = [results[run] for run in points.values()]
+        curves = {NAMES[m]: [x[m] for x in shown] for m in shown[-1]}
+        lsrl.plot.learning_curves(list(points), curves, ax=ax, xscale="log", xlabel=label)
+        ax.set(title=title, xticks=list(points), xticklabels=[f"{x:,}" for x in points])
+        ax.minorticks_off()
+    axes[0].set(ylabel="average reward", ylim=(0, 1.03))
     output.picture("sppi_5")
     rows = [
-        {"planner": NAMES[m], "width, ridge, discount": str(settings[m])[1:-1], "rows": f"{size:,}"}
-        | {acting: mean_and_error(x[i, j], 3) for acting, x in rewards.items()}
-        for (i, m), (j, size) in itertools.product(enumerate(METHODS), enumerate(SIZES))
+        {"features": count, "rows": f"{size:,}", "acting": f"ε = {noise}" if noise else "greedy"}
+        | {NAMES[m]: mean_and_error(rewards[m], 3) if m in rewards else "" for m in METHODS}
+        for (count, size, noise), rewards in results.items()
     ]
-    output.table(
-        "sppi_5",
-        [
-            *rows,
-            dict(zip(rows[0], ["random", "", "", *[mean_and_error(random, 3)] * 2], strict=True)),
-        ],
-    )
+    note = f"Random actions average {mean_and_error(random, 3)}, and the optimum {best:.4f}."
+    output.table("sppi_5", rows, note)
 
-    first = dict(zip(METHODS, policies[(len(SIZES) - 1) * 30 :: len(SIZES) * 30], strict=True))
-    _, axes = plt.subplots(1, 2, figsize=(8, 4), layout="constrained")
-    for ax, epsilon in zip(axes, (0.2, None), strict=True):
-        run = partial(lsrl.rollout, jax.random.key(3), MAZE, horizon=1000)
-        lsrl.plot.maze_paths(
-            MAZE, {NAMES[m]: run(p.with_rule(epsilon=epsilon)) for m, p in first.items()}, ax=ax
-        )
-        ax.set_title(f"ε = {epsilon}" if epsilon else "greedy")
+    _, axes = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
+    for ax, count in zip(axes, (PAPER_COUNT, counts[-1]), strict=True):
+        draw_paths(ax, count)
+        ax.set_title(f"{count} features, greedy")
     output.picture("sppi_6")

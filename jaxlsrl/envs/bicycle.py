@@ -124,7 +124,7 @@ class Bicycle(Environment[Array]):
         goal = jnp.asarray(self.goal, state.dtype)
         return goal[0] - state[5], goal[1] - state[6]
 
-    def _gain(self, state: Array, dx: Array, dy: Array) -> Array:
+    def _gain(self, state: Array, dx: Scalar, dy: Scalar) -> Array:
         """The fall in distance, as (a² − b²) / (a + b): in float32, a − b would be mostly noise."""
         east, north = self._to_goal(state)
         before, after = jnp.hypot(east, north), jnp.hypot(east - dx, north - dy)
