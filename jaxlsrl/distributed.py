@@ -44,7 +44,7 @@ def summarize_distributed(
         parts.append(unchecked_summary(*jax.device_put((shard, features, partition), device)))
     local = functools.reduce(merge, jax.device_get(parts))
     # Errors wait until after the exchange, or the other hosts would wait for this one forever.
-    total = merge_hosts(local)
+    total = merge_hosts(jax.device_put(local))
     if not np.isfinite(local.sums).all():
         raise_cause(data, features)
     if not total.valid:

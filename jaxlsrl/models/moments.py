@@ -99,7 +99,7 @@ class Moments:
     @property
     def by_action(self) -> Array:
         """`sums`, over all durations and components together."""
-        return self.sums.sum(axis=range(-3 - self.timed - (self.partition is not None), -3))
+        return self.sums.sum(axis=tuple(range(-3 - self.timed - (self.partition is not None), -3)))
 
     @property
     def counts(self) -> Array:

@@ -13,7 +13,7 @@ from jaxlsrl.numerics.precision import positive_or_one
 Operator: TypeAlias = Callable[[Array], Array]
 _Carry: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
-_MAX_RESTARTS = 200
+_MAX_RESTARTS = 2000
 _LARGEST_BASIS = 100_000_000  # numbers
 _PATIENCE = 3  # restarts without progress, after which rounding is all that is left
 
@@ -49,15 +49,26 @@ def _restarted(
     eps = jnp.finfo(rhs.dtype).eps
 
     def assess(x: Array) -> tuple[Array, Array]:
+        """The preconditioned residual, and the size of the plain one."""
         residual = rhs - apply(x)
-        return residual, jnp.linalg.norm(residual)
+        return precondition(residual), jnp.linalg.norm(residual)
+
+    def noise(x: Array) -> Array:
+        return 100 * eps * jnp.linalg.norm(x)
 
     def cycle(carry: _Carry) -> _Carry:
         x, residual, size, stalls, count = carry
         tolerance = jnp.maximum(eps**0.5, 0.5 * eps * jnp.linalg.norm(x) / size)
-        x += size * _gmres(apply, residual / size, precondition, tolerance, restart)
+        # Preconditioned on the right, it would magnify the terms that the sweeps leave out.
+        length = jnp.linalg.norm(residual)
+        x += length * _gmres(
+            lambda v: precondition(apply(v)), residual / length, tolerance, restart
+        )
         residual, new_size = assess(x)
-        return x, residual, new_size, jnp.where(new_size < 0.98 * size, 0, stalls + 1), count + 1
+        # Along a chain of many states progress is slow, but real until rounding sets in.
+        creeping = (new_size > noise(x)) & (jnp.linalg.norm(residual) < 0.999 * length)
+        progress = creeping | (new_size < 0.98 * size)
+        return x, residual, new_size, jnp.where(progress, 0, stalls + 1), count + 1
 
     def unfinished(carry: _Carry) -> Array:
         x, _, size, stalls, count = carry
@@ -69,12 +80,11 @@ def _restarted(
     x, _, size, _, _ = loops.while_loop(
         unfinished, cycle, (x, *assess(x), jnp.array(0), jnp.array(0))
     )
-    return jnp.where(size / positive_or_one(jnp.linalg.norm(x)) <= 1e-4, x, jnp.nan)
+    close = size <= jnp.minimum(1e-4 * jnp.linalg.norm(x), 1e-2 * jnp.linalg.norm(rhs))
+    return jnp.where(close | (size <= noise(x)), x, jnp.nan)
 
 
-def _gmres(
-    apply: Operator, rhs: Array, precondition: Operator, tolerance: Array, most: int
-) -> Array:
+def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int) -> Array:
     """Up to `most` steps on a unit `rhs`. JAX's own GMRES does not run under `shard_map`.
 
     The rows of V are the Krylov basis, and Q holds the rotations that make its matrix triangular.
@@ -82,7 +92,7 @@ def _gmres(
 
     def extend(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         k, V, Q, R = carry
-        w, column = apply(precondition(V[k])), jnp.zeros_like(Q[0])
+        w, column = apply(V[k]), jnp.zeros_like(Q[0])
         for _ in range(2):  # once leaves float32 vectors far from orthogonal
             overlap = V @ w
             w, column = w - overlap @ V, column + overlap
@@ -106,4 +116,4 @@ def _gmres(
         identity,
     )
     k, V, Q, R = loops.while_loop(unfinished, extend, start)
-    return precondition(solve_triangular(R, Q[:, 0] * (jnp.arange(most + 1) < k)) @ V)
+    return solve_triangular(R, Q[:, 0] * (jnp.arange(most + 1) < k)) @ V

@@ -22,16 +22,16 @@ def test_tabular_planning_is_dynamic_programming_over_tried_actions(method, stat
     assert tried[rows[0], policy.action(rows[0])].all()
 
 
-def test_a_long_corridor():
-    state, action = np.repeat(np.arange(500), 2), np.tile([0, 1], 500)
+@pytest.mark.parametrize("length, discount", [(500, 0.999), (20_000, 0.9999)])
+def test_a_long_corridor(length, discount):
+    state, action = np.repeat(np.arange(length), 2), np.tile([0, 1], length)
+    ahead = state + 1 - action
     data = lsrl.Transitions(
-        state, action, -np.ones(1000), state + 1 - action, state - action == 499, num_actions=2
+        state, action, -np.ones(len(state)), ahead, ahead == length, num_actions=2
     )
-    solution = lsrl.lspi(data, lsrl.features.tabular(500), discount=0.999)
-    assert (
-        relative_error(solution.policy.weights[0], (0.999 ** np.arange(500, 0, -1) - 1) / 0.001)
-        < 1e-3
-    )
+    solution = lsrl.lspi(data, lsrl.features.tabular(length), discount=discount)
+    exact = (discount ** np.arange(length, 0, -1) - 1) / (1 - discount)
+    assert relative_error(solution.policy.weights[0], exact) < 1e-3
 
 
 def test_matrix_free_tiles_match_the_dense_solve(x64):
