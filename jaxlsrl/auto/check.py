@@ -18,6 +18,8 @@ from jaxlsrl.models.behaviour import Behaviour
 
 _UNKNOWNS = 600
 _STARTS = 20_000
+_NEGATIVE = (0.35, 0.65)  # over the positive weights: where doubt begins, and where it is total
+_MORE_RIDGE = (0, 3, 10, 30, 100, 1000, 1e5)
 
 # From (T, d) scaled columns and (T, A) legal actions to (T, A) chances.
 Acting = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -62,11 +64,13 @@ class Check:
         self.logger = [self._value(half, behaviour.chances) for half in (0, 1)]
 
     def __call__(self, policies: tuple[Acting, Acting]) -> Gain:
-        gain, variance = 0.0, 0.0
+        gain, variance, beyond = 0.0, 0.0, 0.0
         for half, (part, logger) in enumerate(zip(self.parts, self.logger, strict=True)):
             policy = self._value(half, policies[1 - half])
             gain += (policy.value - logger.value) / 2
             variance += _variance(part, policy, logger) / 4
+            beyond = max(beyond, _extrapolated(policy.influence)) if part.onward.any() else beyond
+        variance += (beyond * gain / 2) ** 2
         logged = (self.logger[0].value + self.logger[1].value) / 2
         level, unit = self.sample.level, self.sample.unit
         known = all(map(len, self.parts))
@@ -75,7 +79,7 @@ class Check:
 
     def _value(self, half: int, policy: Acting) -> _Value:
         part, (phi, next_phi), design = self.parts[half], self.features[half], self.design
-        matrix, rhs = self.grams[half].copy(), np.zeros(len(design.part))
+        onward, rhs = np.zeros_like(self.ridge), np.zeros(len(design.part))
         chances, weight = np.zeros(part.legal.shape, np.float32), single(part.weight)
         for rows in row_blocks(len(part)):
             psi = design(phi[rows] * weight[rows, None], part.action[rows])
@@ -83,17 +87,42 @@ class Check:
             if part.onward[rows].any():
                 chances[rows] = policy(part.next_x[rows], part.next_legal[rows])
                 chances[rows] *= part.onward[rows, None]
-                matrix -= psi.T @ design.expected(next_phi[rows], chances[rows])
+                onward += psi.T @ design.expected(next_phi[rows], chances[rows])
         first = self.starts.count[:, None] * policy(self.starts.x, self.starts.legal)
         start = (design.waves.T @ first.T @ self.first)[design.wave, design.part]
         start /= self.starts.count.sum()
 
+        # Off policy, LSTDQ's solution can be one that backups flee from. More ridge ends that.
+        for extra in _MORE_RIDGE:
+            gram = self.grams[half] + extra * self.ridge
+            if _contracts(gram, onward):
+                break
+        matrix = gram - onward
         u, adjoint = np.linalg.solve(matrix, rhs), np.linalg.solve(matrix.T, start)
         q, visits = (single(design.weights(x).T) for x in (u, adjoint))
         taken = np.arange(len(part)), part.action
         residuals = part.logged_reward + (chances * (next_phi @ q)).sum(axis=1) - (phi @ q)[taken]
         influence = part.weight * (phi @ visits)[taken]
-        return _Value(start @ u, influence, residuals, adjoint * np.sqrt(np.diag(self.ridge)))
+        prior = adjoint * np.sqrt((1 + extra) * np.diag(self.ridge))
+        return _Value(start @ u, influence, residuals, prior)
+
+
+def _contracts(gram: np.ndarray, onward: np.ndarray) -> bool:
+    """Whether the backup u ← gram⁻¹ onward u stops growing, by power iteration."""
+    if not onward.any():
+        return True
+    backup, u, growth = single(np.linalg.solve(gram, onward)), single(np.ones(len(gram))), []
+    for _ in range(200):
+        u = backup @ u
+        growth.append(np.linalg.norm(u) + 1e-30)
+        u /= growth[-1]
+    return bool(np.log(growth[100:]).mean() < 1e-4)
+
+
+def _extrapolated(influence: np.ndarray) -> float:
+    """From 0 to 1, how far a value lies beyond the rows. Between them, no weight is negative."""
+    negative, positive = -influence.clip(max=0).sum(), influence.clip(0).sum()
+    return float(np.interp(negative / max(positive, 1e-30), _NEGATIVE, (0, 1)))
 
 
 def _variance(part: Sample, policy: _Value, logger: _Value) -> float:

@@ -11,6 +11,7 @@ from jaxlsrl.auto import papers
 from jaxlsrl.auto.backups import Solver
 from jaxlsrl.auto.check import Acting, Check
 from jaxlsrl.auto.learner import Fit, Learner
+from jaxlsrl.auto.plans import Learned, Plan, ranking_of, values_of
 from jaxlsrl.auto.regression import Components, action_waves
 from jaxlsrl.auto.relevance import learn_relevance
 from jaxlsrl.auto.report import Gain
@@ -18,35 +19,36 @@ from jaxlsrl.auto.sample import Sample, single, unconfounded
 from jaxlsrl.auto.trials import Search, Trial, best_supported, unless_beaten
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.combine import Composition, Concatenation
-from jaxlsrl.features.from_log import RobustScaling, kernels
+from jaxlsrl.features.from_log import RobustScaling, kernels, strangeness
 from jaxlsrl.features.smooth import Polynomial
 from jaxlsrl.models.behaviour import Choices, LoggerSupport, fit_behaviour
 from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.policy import LinearPolicy, Preferences, linear_policy
 from jaxlsrl.rules import Rule
 
-CENTERS = 320
-UNKNOWNS = 1000
 # τ over the deviation of a backup's noise, from close to the log to nearly free of it.
 ANCHORS = (8.0, 1.5, 0.2, 0.015)
 _MOST_BACKUPS = 400
 _LARGE = 25_000  # rows
 _FOLLOWS_EACH_ROW = 100.0  # a prior variance, over that of the noise
 _SPARSE = 0.17  # the spacing of the centers, over the radius of the log
+_TREND_SHARES = (0.2, 0.6)  # in a blend, where the log's states are dense and where they are sparse
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
     """A kind of kernel."""
 
-    name: str
+    centers: int
+    unknowns: int
     width: float
     smooth: bool
     largest_variance: float
 
 
-SHARP = Family("Matérn kernels", 2.5, False, 1e4)
-SMOOTH = Family("Gaussians", 1.3, True, 4.0)
+SHARP = Family(320, 1000, 2.5, False, 1e4)
+TREND = Family(128, 400, 1.3, True, 4.0)
+_SHARP_NAME = "Matérn kernels"
 
 
 class ContinuousSearch:
@@ -64,7 +66,6 @@ class ContinuousSearch:
         choices = Choices(sample.x, sample.action, sample.legal)
         judges = rng.permutation(sample.episode.max() + 1)[sample.episode] % 5 == 1
         self.behaviour = fit_behaviour(rng, choices, sample.count, judges)
-        self.support = LoggerSupport(self.behaviour)
         if data.propensity is not None:
             chances = self.behaviour.chances(sample.x, sample.legal)
             fitted = chances[np.arange(len(sample)), sample.action]
@@ -73,154 +74,160 @@ class ContinuousSearch:
         tick(0.1)
         waves = action_waves(action_ranks(data))
         self.relevance, self.start = learn_relevance(
-            rng, sample, self.support, waves, lambda share: tick(0.3 * share)
+            rng, sample, LoggerSupport(self.behaviour), waves, lambda share: tick(0.3 * share)
         )
-        self.check = self._check(SHARP)
+        self.support = LoggerSupport(self.behaviour, strangeness(rng, sample.x, self.relevance))
+        arguments = self.behaviour, self._components(SHARP), self.start, _FOLLOWS_EACH_ROW
+        self.check = Check(sample, *arguments)
         tick(0.1)
 
     def run(self, thorough: bool) -> Search:
         """With `thorough`, also tries what held-out episodes could not justify."""
         probes = self.sample[self.rng.integers(len(self.sample), size=4096)]
-        supports = np.where(probes.legal & self.tried, self.support.rows(probes.x), 0)
+        plain = LoggerSupport(self.behaviour)
+        supports = np.where(probes.legal & self.tried, plain.rows(probes.x), 0)
         rarest = supports.min(axis=1)
         random = rarest.mean() > -0.3 and (rarest < -2).mean() < 0.01  # no policy to keep to
-        anchors = (0.0,) if random else ANCHORS
-        sharp = self._learner(SHARP)
-        trials = self._ladder(SHARP, sharp, anchors, thorough)
+        sharp = self._learner(SHARP, random)
+        plans = self._ladder(sharp, (0.0,) if random else ANCHORS, thorough)
+        trials = list(plans)
         best = best_supported(trials)
-        # A firm anchor keeps a policy among the logged states.
-        roaming = best.caution * supports.mean() > -0.5 and _extrapolates(sharp)
-        if roaming:  # where sharp kernels cannot act, they cannot judge either
-            self.check = self._check(SMOOTH)
+
+        # With nearly certain outcomes and no firm anchor, a policy passes between and beyond the
+        # rows. No held-out row can judge it there, and sharp kernels err where a trend holds.
+        certain = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
+        roaming = certain and best.caution * supports.mean() > -0.5
         if roaming or thorough:
-            trials += self._ladder(SMOOTH, self._learner(SMOOTH), [best.caution], thorough)
+            trend = self._backups(
+                self._learner(TREND, random), best.caution, self.start.targets, 1.5
+            )[0]
+            sparse = sharp.components.kernels.spacing() * SHARP.width > _SPARSE
+            plan = plans[best].blended(trend, _TREND_SHARES[sparse])
+            trials.append(self._trial("fqi", f"{_SHARP_NAME} and a trend", best.caution, plan))
             best = unless_beaten(trials[-1], best) if roaming else unless_beaten(best, trials[-1])
+
         # The papers' planners have no anchor, and are worth their compilation on large logs.
-        if papers.suit(self.sample) and (
-            thorough or (not best.caution and len(self.sample) > _LARGE)
-        ):
+        if papers.suit(self.sample) and (thorough or (random and len(self.sample) > _LARGE)):
             challengers = self._papers(sharp.components)
             best, trials = unless_beaten(best, *challengers), trials + challengers
-        no_gain = Gain(best.gain.logged, 0.0, 0.0)
-        imitation = Trial("imitation", "a network", np.inf, no_gain, lambda: self._imitating(best))
-        return Search([*trials, imitation], unless_beaten(best, imitation), self.relevance.tolist())
+        if not random:
+            no_gain, solve = Gain(best.gain.logged, 0.0, 0.0), best.solve
+            trials.append(
+                Trial("imitation", "a network", np.inf, no_gain, lambda: self._imitating(solve()))
+            )
+            best = unless_beaten(best, trials[-1])
+        return Search(trials, best, self.relevance.tolist())
 
     def _components(self, family: Family) -> Components:
         x = self.sample.x
-        made = kernels(self.rng, x, CENTERS, self.relevance, family.width, family.smooth)
+        made = kernels(self.rng, x, family.centers, self.relevance, family.width, family.smooth)
         return Components.of(self.rng, made, x)
 
-    def _check(self, family: Family) -> Check:
-        largest = min(family.largest_variance, _FOLLOWS_EACH_ROW)
-        return Check(self.sample, self.behaviour, self._components(family), self.start, largest)
-
-    def _learner(self, family: Family) -> Learner:
+    def _learner(self, family: Family, explored: bool) -> Learner:
         arguments = self.sample, self.support, self._components(family), self.start
-        return Learner(self.rng, *arguments, UNKNOWNS, family.largest_variance)
+        return Learner(self.rng, *arguments, family.unknowns, family.largest_variance, explored)
 
     def _ladder(
-        self, family: Family, learner: Learner, anchors: Sequence[float], thorough: bool
-    ) -> list[Trial]:
+        self, learner: Learner, anchors: Sequence[float], thorough: bool
+    ) -> dict[Trial, Plan]:
         """A trial for each anchor in turn, for as long as the log can judge them."""
-        targets, trials = self.start.targets, list[Trial]()
+        targets, plans = self.start.targets, dict[Trial, Plan]()
         for anchor in anchors:
-            fit = self._fit(learner, learner.apart, anchor, targets, 1.0 if trials else 1.5)
-            halves = [_ranking(learner.components, fit.cautious[i], fit.tau[i]) for i in (0, 1)]
-            gain, targets = self._gain(learner.components, *halves), fit.targets
-            solve = functools.cache(functools.partial(self._solve, learner, anchor, fit, halves))
-            trials.append(Trial("fqi", family.name, anchor, gain, solve))
+            plan, targets = self._backups(learner, anchor, targets, 1.0 if plans else 1.5)
+            trial = self._trial("fqi", _SHARP_NAME, anchor, plan)
+            plans[trial] = plan
             self.tick(0.2 / len(anchors))
-            lost = gain.error > 3 * self.sample.unit * targets.std()
-            if gain.low < 0 and (lost or best_supported(trials).gain.low > 0) and not thorough:
+            lost = trial.gain.error > 3 * self.sample.unit * targets.std()
+            fallen = trial.gain.low < 0 and (lost or best_supported(list(plans)).gain.low > 0)
+            if fallen and not thorough:
                 break
-        return trials
+        return plans
 
-    def _fit(
-        self, learner: Learner, solver: Solver, anchor: float, targets: np.ndarray, horizons: float
-    ) -> Fit:
-        backups = min(horizons * self.sample.horizon, _MOST_BACKUPS)
-        return learner.fit(solver, anchor, targets, backups, lambda: self.tick(0))
+    def _backups(
+        self, learner: Learner, anchor: float, targets: np.ndarray, horizons: float
+    ) -> tuple[Plan, np.ndarray]:
+        """The plan of fitted Q-iteration from these targets, and the targets that it ends with."""
 
-    def _gain(self, components: Components, first: np.ndarray, second: np.ndarray) -> Gain:
-        """Of the rankings learned on each half."""
-        return self.check((self._acting(components, first), self._acting(components, second)))
+        def fit(solver: Solver, targets: np.ndarray, horizons: float) -> Fit:
+            backups = min(horizons * self.sample.horizon, _MOST_BACKUPS)
+            return learner.fit(solver, anchor, targets, backups, lambda: self.tick(0))
 
-    def _acting(self, components: Components, ranking: np.ndarray) -> Acting:
-        constant, bumps, anchors = np.split(single(ranking.T), [1, -len(self.tried)])
+        def ranking(fit: Fit, half: int) -> np.ndarray:
+            return ranking_of(learner.components, fit.cautious[half], fit.tau[half])
+
+        def learn() -> Learned:
+            last = fit(learner.pooled, apart.targets, 1.0)
+            status = Status.CONVERGED if last.settled else Status.MAX_ITERATIONS
+            q, backups = (
+                values_of(learner.components, last.weights[0]),
+                apart.backups + last.backups,
+            )
+            return Learned(q, ranking(last, 0), status, backups, last.residual)
+
+        apart = fit(learner.apart, targets, horizons)
+        halves = np.stack([ranking(apart, half) for half in (0, 1)])
+        return Plan((learner.components.kernels,), halves, functools.cache(learn)), apart.targets
+
+    def _papers(self, components: Components) -> list[Trial]:
+        planner = papers.planner(self.rng, self.sample, components)
+
+        def learn(method: str, half: int | None = None) -> Learned:
+            solution = planner(method, half)
+            weights = np.nan_to_num(np.asarray(solution.policy.weights))
+            weights = np.pad(weights, [(0, 0), (0, len(components.variances) - weights.shape[1])])
+            q, ranking = values_of(components, weights), ranking_of(components, weights, 0.0)
+            counts = int(solution.status), int(solution.iterations)
+            return Learned(q, ranking, *counts, float(solution.residual))
+
+        def plan(method: str) -> Plan:
+            halves = np.stack([learn(method, half).ranking for half in (0, 1)])
+            return Plan((components.kernels,), halves, functools.partial(learn, method))
+
+        return [self._trial(x, _SHARP_NAME, 0.0, plan(x)) for x in papers.METHODS]
+
+    def _trial(self, method: str, features: str, anchor: float, plan: Plan) -> Trial:
+        gain = self.check((self._acting(plan, 0), self._acting(plan, 1)))
+        return Trial(method, features, anchor, gain, functools.cache(lambda: self._solution(plan)))
+
+    def _acting(self, plan: Plan, half: int) -> Acting:
+        edges = np.cumsum([1, *(len(x.centers) for x in plan.kernels)])
+        constant, *weights = np.split(single(plan.halves[half].T), edges)
 
         def chances(x: np.ndarray, legal: np.ndarray) -> np.ndarray:
-            scores = constant + components.kernels.rows(x) @ bumps + self.support.rows(x) @ anchors
+            parts = [*(kernels.rows(x) for kernels in plan.kernels), self.support.rows(x)]
+            scores = constant + sum(part @ w for part, w in zip(parts, weights, strict=True))
             chosen = np.where(legal, np.where(self.tried, scores, -1e30), -np.inf).argmax(axis=1)
             return chosen[:, None] == np.arange(len(self.tried))
 
         return chances
 
-    def _solve(
-        self, learner: Learner, anchor: float, apart: Fit, halves: list[np.ndarray]
-    ) -> Solution:
-        fit = self._fit(learner, learner.pooled, anchor, apart.targets, 1.0)
-        ranking = _ranking(learner.components, fit.cautious[0], fit.tau[0])
-        policy = self._policy(learner.components, fit.weights[0], ranking, *halves)
-        status = np.int32(Status.CONVERGED if fit.settled else Status.MAX_ITERATIONS)
-        iterations, residual = (
-            np.int32(apart.backups + fit.backups),
-            single(self.sample.unit * fit.residual),
-        )
-        numbers = jax.device_put((status, iterations, residual))
-        return Solution(policy, numbers[0], numbers[1], numbers[2], None)
-
-    def _papers(self, components: Components) -> list[Trial]:
-        plan = papers.planner(self.rng, self.sample, components)
-
-        def weights(solution: Solution) -> np.ndarray:
-            found = np.nan_to_num(np.asarray(solution.policy.weights))
-            return np.pad(found, [(0, 0), (0, len(components.variances) - found.shape[1])])
-
-        def solve(method: str, halves: list[np.ndarray]) -> Solution:
-            solution = plan(method, None)
-            ranking = _ranking(components, weights(solution), 0.0)
-            policy = self._policy(components, weights(solution), ranking, *halves)
-            residual = self.sample.unit * solution.residual
-            return dataclasses.replace(solution, policy=policy, residual=residual, theta=None)
-
-        trials = []
-        for method in papers.METHODS:
-            halves = [_ranking(components, weights(plan(method, half)), 0.0) for half in (0, 1)]
-            gain, final = self._gain(components, *halves), functools.partial(solve, method, halves)
-            trials.append(Trial(method, SHARP.name, 0.0, gain, functools.cache(final)))
-        return trials
-
-    def _policy(
-        self, components: Components, q: np.ndarray, ranking: np.ndarray, *halves: np.ndarray
-    ) -> LinearPolicy:
-        """The policy with the values `q`, on the components, that acts on `ranking`."""
-        unit, parts = self.sample.unit, (Polynomial(0), components.kernels, self.support)
-        q = unit * np.pad(components.on_kernels(q), [(0, 0), (0, len(q))])
+    def _solution(self, plan: Plan) -> Solution:
+        """The plan's fit to the whole log, in the rewards' own units."""
+        learned, unit = plan.learn(), self.sample.unit
+        q = unit * learned.q
         q[:, 0] += self.sample.level
         weights, baseline = single(q), single(q.mean(axis=0))
-        preferences = baseline, single(unit * ranking - (weights - baseline)), single(self.tried)
-        return LinearPolicy(
+        bias = single(unit * learned.ranking - (weights - baseline))
+        parts = Polynomial(0), *plan.kernels, self.support
+        policy = LinearPolicy(
             jax.device_put(weights),
             Composition((self.scaling, Concatenation(parts))),
             jax.device_put(np.broadcast_to(self.tried[:, None], q.shape)),
             Rule(),
             self.data.space,
-            halves=jax.device_put(single(unit * np.array(halves))),
-            preferences=Preferences(*jax.device_put(preferences)),
+            halves=jax.device_put(single(unit * plan.halves)),
+            preferences=Preferences(*jax.device_put((baseline, bias, single(self.tried)))),
         )
+        counts = np.int32(learned.status), np.int32(learned.iterations)
+        status, iterations, residual = jax.device_put((*counts, single(unit * learned.residual)))
+        return Solution(policy, status, iterations, residual, None)
 
-    def _imitating(self, trial: Trial) -> Solution:
+    def _imitating(self, solution: Solution) -> Solution:
         """Draws actions as the logger does. Its values are their log-odds."""
         features = Composition((self.scaling, self.behaviour))
         policy = linear_policy(features, single(np.eye(len(self.tried))), self.data.space.obs_shape)
         policy = dataclasses.replace(policy.with_rule(temperature=1.0), space=self.data.space)
-        return dataclasses.replace(trial.solve(), policy=policy)
-
-
-def _ranking(components: Components, weights: np.ndarray, tau: float) -> np.ndarray:
-    """The weights that a policy acts on: of a constant, the kernels, and the supports."""
-    advantages = components.on_kernels(weights - weights.mean(axis=0))
-    return np.column_stack([advantages, tau * np.eye(len(weights))])
+        return dataclasses.replace(solution, policy=policy)
 
 
 def action_ranks(data: Transitions) -> np.ndarray:
@@ -228,13 +235,3 @@ def action_ranks(data: Transitions) -> np.ndarray:
     if data.labels is not None and all(isinstance(x, int | float) for x in data.labels):
         return np.argsort(np.argsort(np.array(data.labels, float)))
     return np.arange(data.num_actions)
-
-
-def _extrapolates(sharp: Learner) -> bool:
-    """Whether the fit follows each row closely, though the rows are too few to fill the space.
-
-    A policy will then pass between and beyond them, where no held-out row can judge it, and where
-    only a smooth function can be trusted.
-    """
-    close = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
-    return bool(close and sharp.components.kernels.spacing() * SHARP.width > _SPARSE)

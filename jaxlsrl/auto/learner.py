@@ -15,6 +15,7 @@ from jaxlsrl.models.behaviour import LoggerSupport
 
 # The chance that the next step is unlike any logged one, as a share of its leverage.
 _NOVELTY = 0.3
+_ORDINARY = 3.0  # times the median leverage
 _SETTLED = 2e-3  # movement of Q in a round of backups, over the noise
 
 
@@ -50,8 +51,10 @@ class Learner:
         start: Start,
         unknowns: int,
         largest_variance: float,
+        explored: bool = False,
     ) -> None:
-        self.rng, self.sample, self.components = rng, sample, components
+        """`explored` says that the logger tried every action everywhere."""
+        self.rng, self.sample, self.components, self.explored = rng, sample, components, explored
         self.design = Design.of(start.waves, components, start.variances, unknowns)
         self.rows = [np.flatnonzero(sample.half == half) for half in (0, 1)]
         level = float(np.average(start.targets, weights=sample.weight))
@@ -89,7 +92,10 @@ class Learner:
             )
         supports -= supports.max(axis=1, keepdims=True)
         taken = (part.action[:, None] == np.arange(part.num_actions)) * part.weight[:, None]
-        columns = taken, part.reward, part.onward, _NOVELTY * leverage.clip(max=1), supports
+        if self.explored and len(part):  # charging ordinary states would only lower the discount
+            leverage -= min(_ORDINARY * np.median(leverage), 0.1)
+        novelty = _NOVELTY * leverage.clip(0, 1)
+        columns = taken, part.reward, part.onward, novelty, supports
         return Half(*jax.device_put([across, next_phi, *(pad(single(x), size) for x in columns)]))
 
     @functools.cached_property
@@ -119,7 +125,7 @@ class Learner:
     ) -> Fit:
         """Backs up from (T,) `targets` until Q settles, or about `backups` times."""
         host, targets, done = jax.device_get(solver), targets.copy(), 0
-        weights = self._regressed(host, targets)
+        weights, rounds = self._regressed(host, targets), []
         while True:
             scales = self._scales(host.pooling, targets, weights)
             system = CautiousBackups(
@@ -134,8 +140,11 @@ class Learner:
             felt = change.std(axis=(1, 2)) if (self.sample.onward > 0).all() else moved
             settled = bool((felt < _SETTLED * noise + 1e-5).all() or not self.sample.horizon)
             done += int(count)
+            rounds.append(weights)
             tick()
             if settled or done >= backups:
+                # Backups that do not settle often circle, and their mean is better than any one.
+                weights = weights if settled else np.mean(rounds[len(rounds) // 2 :], axis=0)
                 cautious = weights - noise[:, None, None] * host.doubt
                 residual = moved.max() / max(count, 1) * (self.sample.horizon > 0)
                 return Fit(weights, cautious, anchor * noise, targets, done, residual, settled)

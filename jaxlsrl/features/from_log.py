@@ -20,6 +20,7 @@ _Rows = TypeVar("_Rows", Array, np.ndarray)
 
 _SAMPLE = 20_000  # rows that are enough to place quantiles and centers
 _FEW_LEVELS = 20
+_EXAMPLES = 512
 _BLOCK = 1024  # rows whose distances stay in cache
 
 
@@ -160,6 +161,41 @@ def _distances(xp: ModuleType, x: _Rows, centers: _Rows) -> _Rows:
     """By a matrix product, which needs no array of rows × centers × columns."""
     squared = (x**2).sum(axis=-1, keepdims=True) + (centers**2).sum(axis=-1) - 2 * x @ centers.T
     return xp.sqrt(xp.maximum(squared, 1e-12))
+
+
+@saved_as("strangeness")
+@pytree
+class Strangeness:
+    """See `strangeness`."""
+
+    stretch: Array  # (d,)
+    examples: Array  # (K, d), already stretched
+
+    def __call__(self, x: Array) -> Array:
+        return self._of(jnp, x)
+
+    def rows(self, x: np.ndarray) -> np.ndarray:
+        """(T, 1), of (T, d) scaled columns."""
+        return np.concatenate(
+            [self._of(np, x[i : i + _BLOCK]) for i in range(0, len(x) or 1, _BLOCK)]
+        )
+
+    def _of(self, xp: ModuleType, x: _Rows) -> _Rows:
+        return xp.clip(self.distance(xp, x) - 1, 0, 1)
+
+    def distance(self, xp: ModuleType, x: _Rows) -> _Rows:
+        x, examples = x * xp.asarray(self.stretch), xp.asarray(self.examples)
+        nearest = ((examples**2).sum(axis=-1) - 2 * x @ examples.T).min(axis=-1, keepdims=True)
+        return xp.sqrt(xp.maximum(nearest + (x**2).sum(axis=-1, keepdims=True), 0))
+
+
+def strangeness(rng: np.random.Generator, x: np.ndarray, relevance: np.ndarray) -> Strangeness:
+    """One feature: 0 where all but a few rows of `x` lie, rising to 1 twice as far from the rest."""
+    examples, probes = (x[rng.integers(len(x), size=size)] for size in (_EXAMPLES, _SAMPLE // 4))
+    stretch = relevance.astype(np.float32)
+    distances = Strangeness(*jax.device_put((stretch, examples * stretch))).distance(np, probes)
+    stretch /= max(np.quantile(distances, 0.98), 0.1)
+    return Strangeness(*jax.device_put((stretch, examples * stretch)))
 
 
 def kernels(

@@ -12,6 +12,7 @@ from jax import Array
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import jit
+from jaxlsrl.features.from_log import Strangeness
 
 if TYPE_CHECKING:
     import optax
@@ -24,6 +25,7 @@ _STEPS = 40  # between looks at the held-out rows
 _MOST_LOOKS = 100
 _PATIENCE = 10
 _JUDGES = 8192
+_STRANGE_FACTOR = 300
 
 
 @saved_as("behaviour")
@@ -61,17 +63,21 @@ class Behaviour:
 class LoggerSupport:
     """For each action, 0 if the logger takes it at least 1/e as often as its favourite.
 
-    Below that it is the logarithm of the shortfall.
+    Below that it is the logarithm of the shortfall, and many times that in a strange state. So a
+    policy that strays from the logged states falls back on what the logger would do.
     """
 
     behaviour: Behaviour
+    strangeness: Strangeness | None = None
 
     def __call__(self, x: Array) -> Array:
-        return jnp.minimum(self.behaviour(x) + 1, 0)
+        strange = 0 if self.strangeness is None else self.strangeness(x)
+        return jnp.minimum(self.behaviour(x) + 1, 0) * (1 + _STRANGE_FACTOR * strange)
 
     def rows(self, x: np.ndarray) -> np.ndarray:
         """The (T, A) supports at (T, d) scaled columns."""
-        return np.minimum(self.behaviour.rows(x) + 1, 0)
+        strange = 0 if self.strangeness is None else self.strangeness.rows(x)
+        return np.minimum(self.behaviour.rows(x) + 1, 0) * (1 + _STRANGE_FACTOR * strange)
 
 
 def _normalized(xp: ModuleType, logits: _Rows, legal: _Rows | bool) -> _Rows:
