@@ -22,7 +22,7 @@ SIZES = (10_000, 30_000, 100_000)
 TRIALS, STEPS = 30, 50_000
 # The features, discounts and ridges were chosen on logs that no trial uses.
 PAPER_COUNT, PAPER_WIDTH = 100, 0.35
-FINER_WIDTHS = {200: 0.22, 400: 0.17}  # in x and y, for each number of features
+FINER_WIDTHS = {200: (0.3, 0.38), 400: (0.25, 0.3)}  # in position and in heading, by count
 FINER_METHODS = ("sppi", "lam")  # LSPI would take minutes more
 
 
@@ -35,7 +35,7 @@ class Finer(NamedTuple):
     def of(count):
         """The centres follow a Halton sequence, as random ones leave gaps."""
         states = qmc.Halton(3, seed=2).random(count) * [1, 1, 2 * np.pi]
-        widths = [FINER_WIDTHS[count]] * 2 + [0.36] * 2
+        widths = np.repeat(FINER_WIDTHS[count], 2)
         return Finer(lsrl.features.rbf(jax.vmap(Heading())(states), widths, constant=False))
 
     def __call__(self, obs):
@@ -56,7 +56,7 @@ def problem(count, rows, trial):
         settings = {"discount": 0.95, "ridge": 0.01}
     else:
         features, support = Finer.of(count), data.obs[::5]
-        settings = {"discount": 0.9, "ridge": 1e-4}
+        settings = {"discount": 0.93, "ridge": 1e-6}
     moments = lsrl.summarize(data, features)
     return {
         "sppi": functools.partial(lsrl.sppi, moments, **settings),
@@ -87,7 +87,7 @@ def measure(count, rows, epsilon):
 
 @functools.cache
 def optimum():
-    return solve_on_grid(MAZE, DISCOUNT)
+    return solve_on_grid(MAZE, discount=0.95)
 
 
 def draw_paths(ax, count):

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 from common import METHODS, markdown
 
 FOLDER = Path(__file__).parents[2] / "docs" / "figures"
-COLORS = {method: f"C{i}" for i, method in enumerate(METHODS)}
+COLORS = dict(zip(METHODS, ("tab:blue", "tab:orange", "tab:green"), strict=True))
 
 
 def share_legend():

@@ -32,7 +32,6 @@ _MOST_BACKUPS = 400
 _LARGE = 25_000  # rows
 _FOLLOWS_EACH_ROW = 100.0  # a prior variance, over that of the noise
 _SPARSE = 0.17  # the spacing of the centers, over the radius of the log
-_TREND_SHARES = (0.2, 0.6)  # in a blend, where the log's states are dense and where they are sparse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +43,13 @@ class Family:
     width: float
     smooth: bool
     largest_variance: float
+    name: str
+    share: float = 1.0  # in a blend with the sharp kernels
 
 
-SHARP = Family(320, 1000, 2.5, False, 1e4)
-TREND = Family(128, 400, 1.3, True, 4.0)
-_SHARP_NAME = "Matérn kernels"
+SHARP = Family(320, 1000, 2.5, False, 1e4, "Matérn kernels")
+FINE = Family(200, 600, 0.5, True, 100.0, "narrow Gaussians", share=0.5)
+TREND = Family(128, 400, 1.3, True, 4.0, "wide Gaussians", share=0.8)
 
 
 class ContinuousSearch:
@@ -94,16 +95,15 @@ class ContinuousSearch:
         best = best_supported(trials)
 
         # With nearly certain outcomes and no firm anchor, a policy passes between and beyond the
-        # rows. No held-out row can judge it there, and sharp kernels err where a trend holds.
+        # rows. No held-out row can judge it there, so two kinds of kernel share the decision.
         certain = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
         roaming = certain and best.caution * supports.mean() > -0.5
         if roaming or thorough:
-            trend = self._backups(
-                self._learner(TREND, random), best.caution, self.start.targets, 1.5
-            )[0]
-            sparse = sharp.components.kernels.spacing() * SHARP.width > _SPARSE
-            plan = plans[best].blended(trend, _TREND_SHARES[sparse])
-            trials.append(self._trial("fqi", f"{_SHARP_NAME} and a trend", best.caution, plan))
+            family = TREND if sharp.components.kernels.spacing() * SHARP.width > _SPARSE else FINE
+            smooth = self._learner(family, random)
+            plan = self._backups(smooth, best.caution, self.start.targets, 1.5)[0]
+            plan = plans[best].blended(plan, family.share)
+            trials.append(self._trial("fqi", f"{SHARP.name} and {family.name}", best.caution, plan))
             best = unless_beaten(trials[-1], best) if roaming else unless_beaten(best, trials[-1])
 
         # The papers' planners have no anchor, and are worth their compilation on large logs.
@@ -134,7 +134,7 @@ class ContinuousSearch:
         targets, plans = self.start.targets, dict[Trial, Plan]()
         for anchor in anchors:
             plan, targets = self._backups(learner, anchor, targets, 1.0 if plans else 1.5)
-            trial = self._trial("fqi", _SHARP_NAME, anchor, plan)
+            trial = self._trial("fqi", SHARP.name, anchor, plan)
             plans[trial] = plan
             self.tick(0.2 / len(anchors))
             lost = trial.gain.error > 3 * self.sample.unit * targets.std()
@@ -183,7 +183,7 @@ class ContinuousSearch:
             halves = np.stack([learn(method, half).ranking for half in (0, 1)])
             return Plan((components.kernels,), halves, functools.partial(learn, method))
 
-        return [self._trial(x, _SHARP_NAME, 0.0, plan(x)) for x in papers.METHODS]
+        return [self._trial(x, SHARP.name, 0.0, plan(x)) for x in papers.METHODS]
 
     def _trial(self, method: str, features: str, anchor: float, plan: Plan) -> Trial:
         gain = self.check((self._acting(plan, 0), self._acting(plan, 1)))

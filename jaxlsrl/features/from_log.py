@@ -190,7 +190,7 @@ class Strangeness:
 
 
 def strangeness(rng: np.random.Generator, x: np.ndarray, relevance: np.ndarray) -> Strangeness:
-    """One feature: 0 where all but a few rows of `x` lie, rising to 1 twice as far from the rest."""
+    """One feature: 0 where all but a few rows of `x` lie, rising to 1 twice as far out."""
     examples, probes = (x[rng.integers(len(x), size=size)] for size in (_EXAMPLES, _SAMPLE // 4))
     stretch = relevance.astype(np.float32)
     distances = Strangeness(*jax.device_put((stretch, examples * stretch))).distance(np, probes)

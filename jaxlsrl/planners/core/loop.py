@@ -104,7 +104,9 @@ def _turn(problem: Problem, carry: _Carry) -> _Carry:
 
     running = status == _RUNNING
     after = loops.cond(
-        loops.any_in_batch(running), lambda: advance(problem, state, sums, system)[:2], lambda: state[:2]
+        loops.any_in_batch(running),
+        lambda: advance(problem, state, sums, system)[:2],
+        lambda: state[:2],
     )
     step, movement = _movement(problem, state.weights, after[1])
     record = (
