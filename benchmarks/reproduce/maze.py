@@ -56,7 +56,7 @@ def problem(count, rows, trial):
         settings = {"discount": 0.95, "ridge": 0.01}
     else:
         features, support = Finer.of(count), data.obs[::5]
-        settings = {"discount": 0.93, "ridge": 1e-6}
+        settings = {"discount": 0.93, "ridge": 1e-5}
     moments = lsrl.summarize(data, features)
     return {
         "sppi": functools.partial(lsrl.sppi, moments, **settings),

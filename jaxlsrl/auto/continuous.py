@@ -49,7 +49,7 @@ class Family:
 
 SHARP = Family(320, 1000, 2.5, False, 1e4, "Matérn kernels")
 FINE = Family(200, 600, 0.5, True, 100.0, "narrow Gaussians", share=0.5)
-TREND = Family(128, 400, 1.3, True, 4.0, "wide Gaussians", share=0.8)
+TREND = Family(128, 400, 1.3, True, 1.0, "wide Gaussians", share=0.9)
 
 
 class ContinuousSearch:

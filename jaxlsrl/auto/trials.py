@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxlsrl.auto.report import Gain
 from jaxlsrl.planners.core.solution import Solution
 
@@ -30,10 +32,13 @@ class Search(NamedTuple):
 def best_supported(ladder: Sequence[Trial]) -> Trial:
     """The trial with the largest gain that is beyond doubt; failing that, the first.
 
-    The `ladder` runs from the most cautious to the boldest.
+    The `ladder` runs from the most cautious to the boldest. A bolder policy is no easier to judge,
+    so an error below that of an earlier trial is taken for luck.
     """
-    best = max(ladder, key=lambda trial: trial.gain.low)
-    return best if best.gain.low > 0 else ladder[0]
+    errors = np.maximum.accumulate([trial.gain.error for trial in ladder])
+    lows = [x.gain.estimate - 2 * error for x, error in zip(ladder, errors, strict=True)]
+    best = max(range(len(ladder)), key=lows.__getitem__)
+    return ladder[best if lows[best] > 0 else 0]
 
 
 def unless_beaten(holder: Trial, *challengers: Trial) -> Trial:
