@@ -35,8 +35,8 @@ def best_supported(ladder: Sequence[Trial]) -> Trial:
     The `ladder` runs from the most cautious to the boldest. A bolder policy is no easier to judge,
     so an error below that of an earlier trial is taken for luck.
     """
-    errors = np.maximum.accumulate([trial.gain.error for trial in ladder])
-    lows = [x.gain.estimate - 2 * error for x, error in zip(ladder, errors, strict=True)]
+    errors = np.fmax.accumulate([trial.gain.error for trial in ladder])
+    lows = [x.gain._replace(error=error).low for x, error in zip(ladder, errors, strict=True)]
     best = max(range(len(ladder)), key=lows.__getitem__)
     return ladder[best if lows[best] > 0 else 0]
 

@@ -8,11 +8,12 @@ import pytest
 
 import jaxlsrl as lsrl
 from jaxlsrl.auto import regression
+from jaxlsrl.auto.plans import Plan
 from jaxlsrl.auto.report import Gain
 from jaxlsrl.auto.sample import sample_of
 from jaxlsrl.auto.table import states_recur
 from jaxlsrl.auto.trials import Trial, best_supported, unless_beaten
-from jaxlsrl.features.from_log import kernels, robust_scaling
+from jaxlsrl.features.from_log import kernels, robust_scaling, strangeness
 
 
 def test_scaling_takes_logarithms_of_heavy_tails_and_ignores_wild_values():
@@ -72,8 +73,29 @@ def test_only_a_gain_beyond_doubt_moves_the_choice():
     ladder = trials((1, 0.1), (3, 0.5), (9, 4), (np.nan, np.nan))
     assert best_supported(ladder) is ladder[1]
     assert best_supported(unproven := trials((0, 1), (3, 2))) is unproven[0]
+    assert best_supported(lucky := trials((60, 60), (80, 10))) is lucky[0]
     assert unless_beaten(ladder[0], *ladder[1:]) is ladder[1]
     assert unless_beaten(ladder[2], ladder[1]) is ladder[2]
+
+
+def test_strangeness_rises_only_away_from_the_log_in_columns_that_matter():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(-4, 0.3, (2000, 2)), rng.normal(4, 0.3, (2000, 2))].astype(np.float32)
+    strange = strangeness(rng, x, np.array([1.0, 0.0]))
+    assert (strange.rows(x) > 0).mean() < 0.05
+    probes = np.float32([[0, 4], [4, 40]])
+    np.testing.assert_array_equal(strange.rows(probes), [[1], [0]])
+    np.testing.assert_array_equal(jax.vmap(strange.__call__)(probes), [[1], [0]])
+
+
+def test_a_blend_of_plans_scores_as_their_weighted_mean():
+    rng = np.random.default_rng(0)
+    first, second = (Plan((n,), rng.normal(size=(2, 3, 1 + n + 3)), list) for n in (4, 6))
+    a, b, supports = (rng.normal(size=n) for n in (4, 6, 3))
+    np.testing.assert_allclose(
+        first.blended(second, 0.9).halves @ np.r_[1, a, b, supports],
+        0.1 * first.halves @ np.r_[1, a, supports] + 0.9 * second.halves @ np.r_[1, b, supports],
+    )
 
 
 def test_wide_gaussians_never_hold_rows_by_centers_by_columns():
