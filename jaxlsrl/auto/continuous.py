@@ -31,6 +31,7 @@ ANCHORS = (8.0, 1.5, 0.2, 0.015)
 _MOST_BACKUPS = 400
 _LARGE = 25_000  # rows
 _FOLLOWS_EACH_ROW = 100.0  # a prior variance, over that of the noise
+_CLOSE_FIT = 0.1  # the residuals' deviation, over that of the targets
 _SPARSE = 0.17  # the spacing of the centers, over the radius of the log
 
 
@@ -49,7 +50,7 @@ class Family:
 
 SHARP = Family(320, 1000, 2.5, False, 1e4, "Matérn kernels")
 FINE = Family(200, 600, 0.5, True, 100.0, "narrow Gaussians", share=0.5)
-TREND = Family(128, 400, 1.3, True, 1.0, "wide Gaussians", share=0.9)
+TREND = Family(128, 400, 1.3, True, 4.0, "wide Gaussians", share=0.9)
 
 
 class ContinuousSearch:
@@ -88,7 +89,7 @@ class ContinuousSearch:
         plain = LoggerSupport(self.behaviour)
         supports = np.where(probes.legal & self.tried, plain.rows(probes.x), 0)
         rarest = supports.min(axis=1)
-        random = rarest.mean() > -0.3 and (rarest < -2).mean() < 0.01  # no policy to keep to
+        random = rarest.mean() > -0.5 and (rarest < -2).mean() < 0.05  # no policy to keep to
         sharp = self._learner(SHARP, random)
         plans = self._ladder(sharp, (0.0,) if random else ANCHORS, thorough)
         trials = list(plans)
@@ -99,7 +100,9 @@ class ContinuousSearch:
         certain = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
         roaming = certain and best.caution * supports.mean() > -0.5
         if roaming or thorough:
-            family = TREND if sharp.components.kernels.spacing() * SHARP.width > _SPARSE else FINE
+            sparse = sharp.components.kernels.spacing() * SHARP.width > _SPARSE
+            close = sharp.posterior.noise < _CLOSE_FIT * self.start.targets.std()
+            family = TREND if sparse and close else FINE  # then extrapolation is the larger error
             smooth = self._learner(family, random)
             plan = self._backups(smooth, best.caution, self.start.targets, 1.5)[0]
             plan = plans[best].blended(plan, family.share)
