@@ -131,8 +131,13 @@ def vectorised(function: Callable[..., T], args: PyTree, axes: Sequence[int | No
     return jax.vmap(lambda *x: function(*jax.tree.unflatten(structure, x)), axes)(*leaves)
 
 
-def looped(function: Callable[..., T], args: PyTree, axes: Sequence[int | None]) -> T:
-    """`function(*args)` for one member of a batch after another, on each device that holds some."""
+def looped(
+    function: Callable[..., T], args: PyTree, axes: Sequence[int | None], at_once: int | None = None
+) -> T:
+    """`function(*args)` for one member of a batch after another, on each device that holds some.
+
+    Or for `at_once` members after another as many.
+    """
     leaves, structure = jax.tree.flatten(args)
     batched = {i: x for i, x in enumerate(leaves) if axes[i] is not None}
 
@@ -145,11 +150,11 @@ def looped(function: Callable[..., T], args: PyTree, axes: Sequence[int | None])
     shared = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
     size = len(next(iter(batched.values())))
     if not shared or size % math.prod(mesh.shape[name] for name in shared):
-        return lax.map(member, batched)
+        return lax.map(member, batched, batch_size=at_once)
     # The compiler cannot divide a loop among devices, so each is given a loop of its own.
     split, whole = jax.P(shared), jax.P()
     return jax.shard_map(
-        lambda *x: looped(function, jax.tree.unflatten(structure, x), axes),
+        lambda *x: looped(function, jax.tree.unflatten(structure, x), axes, at_once),
         mesh=mesh,
         in_specs=tuple(whole if axis is None else split for axis in axes),
         out_specs=split,

@@ -11,12 +11,16 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax import loops
+from jaxlsrl._jax.programs import steps_of
 from jaxlsrl._jax.types import PyTree
 
 T = TypeVar("T")
 
 NARROW = 32  # rows up to this wide are too short to vectorise, so loops should run down columns
 _WORTH_VECTORISING = 1024
+_WORTH_RETILING = 2**19  # entries; a second tiling has to be traced too
+_MOST_TILES = 8
+_LARGEST_ARRAY = 2**26  # entries, over a batch; a fit holds about eight such arrays at a time
 
 _get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 _put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
@@ -31,16 +35,35 @@ def by_platform(*args: PyTree, cpu: Callable[..., T], accelerator: Callable[...,
 
 
 def over_batch(function: Callable[..., T]) -> Callable[[PyTree, Sequence[int | None]], T]:
-    """A rule for `loops.with_batching`: one member at a time on a CPU, and all at once elsewhere.
+    """A rule for `loops.with_batching`: one member at a time on a CPU, and many at once elsewhere.
 
     One member's arrays stay in cache, its loops stop when it is done, and its conditionals stay
     conditionals. It also avoids batched LAPACK calls, which can deadlock JAX 0.10 on two cores.
     """
     in_turn = partial(loops.looped, loops.sequential(function))
-    together = partial(loops.vectorised, jax.jit(function))
+    together = partial(_as_many_as_fit, jax.jit(function))
     return lambda args, axes: by_platform(
         args, cpu=partial(in_turn, axes=axes), accelerator=partial(together, axes=axes)
     )
+
+
+def _as_many_as_fit(function: Callable[..., T], args: PyTree, axes: Sequence[int | None]) -> T:
+    leaves, structure = jax.tree.flatten(args)
+    first = [x if axis is None else x[0] for x, axis in zip(leaves, axes, strict=True)]
+    steps = steps_of(jax.make_jaxpr(function)(*jax.tree.unflatten(structure, first)).jaxpr)
+    largest = max((getattr(x.aval, "size", 1) for step in steps for x in step.outvars), default=1)
+    size = leaves[axes.index(0)].shape[0]
+    if (turns := -(-size * largest // _LARGEST_ARRAY)) <= 1:
+        return loops.vectorised(function, args, axes)
+    return loops.looped(function, args, axes, at_once=-(-size // turns))
+
+
+def in_tiles(run: Callable[[int], T], size: int, rows: int, width: int, groups: int = 1) -> T:
+    """`run(size)` for tiles that suit a CPU's cache. An accelerator gets a few large ones."""
+    large = -(-9 * rows // (8 * max(groups, _MOST_TILES)))
+    if large <= size or rows * width <= _WORTH_RETILING:
+        return run(size)
+    return by_platform(cpu=partial(run, size), accelerator=partial(run, large))
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
@@ -105,21 +128,31 @@ def lu_solve(matrix: Array, rhs: Array) -> Array:
 # fast as its sort or its `cumsum`. A GPU would launch a kernel for each row, so it sorts.
 
 
-def argsort_groups(group: Array, starts: Array) -> Array:
-    """The rows in order of their group, given where each group starts in that order."""
+def sort_by_group(group: Array, wanted: Array, num_groups: int) -> tuple[Array, Array]:
+    """Indices that begin with the wanted rows in order of their group, and each group's size."""
 
-    def counting(group: Array, starts: Array) -> Array:
-        def place(row: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            (free, order), key = carry, _get(group, row)
-            slot = _get(free, key)
+    def counting(group: Array, wanted: Array) -> tuple[Array, Array]:
+        rows, count = true_first(wanted)
+
+        def tally(i: Array, members: Array) -> Array:
+            key = _get(group, _get(rows, i))
+            return _put(members, _get(members, key) + 1, key)
+
+        def place(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (free, order), row = carry, _get(rows, i)
+            slot = _get(free, key := _get(group, row))
             return _put(free, slot + 1, key), _put(order, row, slot)
 
-        return loops.fori_loop(len(group), place, (starts, jnp.zeros(len(group), jnp.int32)))[1]
+        members = loops.fori_loop(count, tally, jnp.zeros(num_groups, jnp.int32))
+        starts = jnp.cumsum(members, dtype=jnp.int32) - members
+        return loops.fori_loop(count, place, (starts, jnp.zeros_like(rows)))[1], members
 
-    def sorting(group: Array, starts: Array) -> Array:
-        return jnp.argsort(group).astype(jnp.int32)
+    def sorting(group: Array, wanted: Array) -> tuple[Array, Array]:
+        group = jnp.where(wanted, group, num_groups)
+        members = jnp.zeros(num_groups, jnp.int32).at[group].add(1, mode="drop")
+        return jnp.argsort(group).astype(jnp.int32), members
 
-    return by_platform(group, starts, cpu=loops.sequential(counting), accelerator=sorting)
+    return by_platform(group, wanted, cpu=loops.sequential(counting), accelerator=sorting)
 
 
 def true_first(flags: Array) -> tuple[Array, Array]:

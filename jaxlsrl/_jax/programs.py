@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import threadpoolctl
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, get_opaque_trace_state, jaxprs_in_params
 
 from jaxlsrl._jax.types import PyTree
 
@@ -56,10 +56,15 @@ def padded_size(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def pad(x: jax.Array | np.ndarray, rows: int) -> np.ndarray:
-    """`x` with zeros up to `rows`, in NumPy, since JAX would compile for each new size."""
-    padded = np.zeros((rows, *x.shape[1:]), x.dtype)
-    padded[: len(x)] = x
+def pad(x: jax.Array | np.ndarray, rows: int, start: int = 0) -> jax.Array | np.ndarray:
+    """`rows` rows of `x` from `start`, with zeros past its end.
+
+    On a CPU that is done in NumPy, since JAX would compile for each new size.
+    """
+    if isinstance(x, jax.Array) and any(device.platform != "cpu" for device in x.devices()):
+        return jnp.take(x, start + jnp.arange(rows), axis=0, fill_value=x.dtype.type(0).item())
+    part, padded = np.asarray(x)[start : start + rows], np.zeros((rows, *x.shape[1:]), x.dtype)
+    padded[: len(part)] = part
     return padded
 
 
@@ -116,19 +121,26 @@ def _slot(*key: Hashable) -> list[Program]:
     return []
 
 
-def _extents(jaxpr: Jaxpr) -> tuple[int, int]:
-    """The order of a program's largest factorisation, and the rows of its longest scattered sum."""
-    pending, seen, order, scatter = [jaxpr], set[int](), 0, 0
+def steps_of(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every operation of a program, and of the programs within it."""
+    pending, seen = [jaxpr], set[int]()
     while pending:
         for step in pending.pop().eqns:
-            name, types = step.primitive.name, [cast(ShapedArray, x.aval) for x in step.invars]
-            if name in ("lu", "qr", "cholesky"):
-                order = max(order, min(types[0].shape[-2:]))
-            elif name == "scatter-add" and types[0].dtype.kind == "f":
-                scatter = max(scatter, math.prod(types[1].shape[:-1]))
+            yield step
             inner = {id(x): x for x in jaxprs_in_params(step.params) if id(x) not in seen}
             pending += inner.values()
             seen.update(inner)
+
+
+def _extents(jaxpr: Jaxpr) -> tuple[int, int]:
+    """The order of a program's largest factorisation, and the rows of its longest scattered sum."""
+    order, scatter = 0, 0
+    for step in steps_of(jaxpr):
+        name, types = step.primitive.name, [cast(ShapedArray, x.aval) for x in step.invars]
+        if name in ("lu", "qr", "cholesky"):
+            order = max(order, min(types[0].shape[-2:]))
+        elif name == "scatter-add" and types[0].dtype.kind == "f":
+            scatter = max(scatter, math.prod(types[1].shape[:-1]))
     return order, scatter
 
 

@@ -18,6 +18,7 @@ from jaxlsrl.auto.report import Gain
 from jaxlsrl.auto.sample import Sample, single, unconfounded
 from jaxlsrl.auto.trials import Search, Trial, best_supported, unless_beaten
 from jaxlsrl.data.transitions import Transitions
+from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import Composition, Concatenation
 from jaxlsrl.features.from_log import RobustScaling, kernels, strangeness
 from jaxlsrl.features.smooth import Polynomial
@@ -211,7 +212,7 @@ class ContinuousSearch:
         q[:, 0] += self.sample.level
         weights, baseline = single(q), single(q.mean(axis=0))
         bias = single(unit * learned.ranking - (weights - baseline))
-        parts = Polynomial(0), *plan.kernels, self.support
+        parts: tuple[FeatureMap, ...] = Polynomial(0), *plan.kernels, self.support
         policy = LinearPolicy(
             jax.device_put(weights),
             Composition((self.scaling, Concatenation(parts))),

@@ -172,7 +172,7 @@ def score(
     run = partial(_score, key, env, policy, start, discount, episodes=episodes, horizon=horizon)
     if episodes < _WORTH_SHARING or not untraced():
         return run(None)
-    return jax.vmap(run)(np.arange(episodes, dtype=np.int32))  # which the cores then share
+    return jax.vmap(run)(jnp.arange(episodes, dtype=np.int32))  # which the cores then share
 
 
 @partial(jit_problem, lockstep=True)

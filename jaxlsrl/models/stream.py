@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TypedDict, Unpack
 
 import jax
@@ -69,11 +70,11 @@ class Stream:
             raise ValueError("Either every batch of a stream has durations, or none has.")
         if not is_concrete(self, data, forgetting):
             return _absorb(self, data, forgetting)[0]
+        valid: Array | bool = True
         for chunk in _chunks(data):
-            self, valid = _absorb(self, chunk, as_float(forgetting))
-            if is_concrete(valid) and not valid:
-                row_tools.raise_cause(data, self.moments.features)
-            forgetting = 1.0
+            (self, valid), forgetting = _absorb(self, chunk, as_float(forgetting)), 1.0
+        if is_concrete(valid) and not valid:  # a bad chunk spoils all later sums
+            row_tools.raise_cause(data, self.moments.features)
         return self
 
     def merge(self, other: "Stream") -> "Stream":
@@ -170,13 +171,10 @@ def summarize_stream(
 
 
 def _chunks(data: Transitions) -> Iterator[Transitions]:
-    """Cut in NumPy, since JAX would compile a slice for each new size."""
     unused = dict.fromkeys(("episode", "start", "next_action", "propensity"))
-    leaves, structure = jax.tree.flatten(jax.device_get(data.unchecked(**unused)))
+    data = data.unchecked(**unused)
     for start in range(0, len(data), _CHUNK):
-        yield jax.tree.unflatten(
-            structure, [pad(x[start : start + _CHUNK], _CHUNK) for x in leaves]
-        )
+        yield jax.tree.map(partial(pad, rows=_CHUNK, start=start), data)
 
 
 @jit_problem

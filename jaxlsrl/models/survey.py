@@ -18,6 +18,7 @@ from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.precision import positive_or_one
 
 R = TypeVar("R")
+_Signed = tuple[list[list[Array]], Array]
 
 
 class Survey(NamedTuple):
@@ -39,10 +40,13 @@ def survey(
     data, arrays, read, ridge = jax.lax.stop_gradient((data, arrays, read, ridge))
     n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
     indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
-    sides, dense_tiles = tiles.sum_rows(
-        Partial(partial(_signed_rows, may_be_one_hot(features, n)), read), indexed, real, n
-    )
-    sketch, ones = (jnp.vstack([whitening.sketch(x, n) for x in pair]) for pair in sides)
+
+    def sketched(total: _Signed) -> _Signed:
+        return jax.tree.map(partial(whitening.sketch, n=n), total[0]), total[1]
+
+    signed = Partial(partial(_signed_rows, may_be_one_hot(features, n)), read)
+    sides, dense_tiles = tiles.sum_rows(signed, indexed, real, n, finish=sketched)
+    sketch, ones = map(jnp.vstack, sides)
     total = positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
     one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
     whitener = whitening.whitener(
@@ -74,7 +78,7 @@ def _unit(sketch: Array, ones: Array) -> Array:
 
 def _signed_rows(
     may_be_table: bool, read: Callable[[R], Rows], tile: tuple[R, Array], filled: Array
-) -> tuple[list[list[Array]], Array]:
+) -> _Signed:
     """A tile's φ(s) and φ(s') with random signs, the signs alone, and 1 unless all are one-hot."""
     rows, index = read(tile[0]), tile[1]
     weight = jnp.where(filled, rows.weight, 0)

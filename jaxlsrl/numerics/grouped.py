@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl._jax.derivatives import standard_numerics, with_derivative
+from jaxlsrl._jax.platforms import in_tiles
 from jaxlsrl.numerics import tiles
 
 R = TypeVar("R")
@@ -55,8 +56,13 @@ def grouped_product(
         width = max(max(num_groups * p, q) for p, q in sizes)
         return tiles.sum_rows(masked, (rows, group, wanted), wanted, width, few)
     size = _tile_size(len(group) / num_groups)
-    tiling = tiles.by_group(jnp.where(wanted, group, num_groups), num_groups, size)
-    return tiles.sum_tiles(Partial(_products, factors), rows, tiling)
+
+    def sorted_sum(size: int) -> list[Array]:
+        tiling = tiles.by_group(group, wanted, num_groups, size)
+        return tiles.sum_tiles(Partial(_products, factors), rows, tiling)
+
+    size = max(size // 6, 64) if few else size
+    return in_tiles(sorted_sum, size, len(group), max(map(min, sizes)), num_groups)
 
 
 def _tile_size(group_rows: float) -> int:

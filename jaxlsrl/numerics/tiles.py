@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import with_derivative
-from jaxlsrl._jax.platforms import argsort_groups, true_first
+from jaxlsrl._jax.platforms import in_tiles, sort_by_group, true_first
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.numerics.precision import compensated_add
 
@@ -61,16 +61,15 @@ def _first_rows(order: Array | None, rows: int, end: Array, size: int) -> Tiling
     return Tiling(order, first, stop, group, -(-end // size), size, 1)
 
 
-def by_group(group: Array, num_groups: int, size: int) -> Tiling:
-    """Tiles that each hold rows of one group. Rows of group `num_groups` are left out."""
-    members = jnp.zeros(num_groups + 1, jnp.int32).at[group].add(1, mode="drop")
+def by_group(group: Array, wanted: Array, num_groups: int, size: int) -> Tiling:
+    """Tiles that each hold wanted rows of one group."""
+    order, members = sort_by_group(group, wanted, num_groups)
     tiles = -(-members // size)
     row_end, tile_end = jnp.cumsum(jnp.stack([members, tiles]), axis=1, dtype=jnp.int32)
-    order = argsort_groups(group, row_end - members)
     k = jnp.arange(len(group) // size + num_groups, dtype=jnp.int32)
-    owner = jnp.sum(k[:, None] >= tile_end[:-2], axis=1, dtype=jnp.int32)
+    owner = jnp.sum(k[:, None] >= tile_end[:-1], axis=1, dtype=jnp.int32)
     first = (row_end - members)[owner] + (k - (tile_end - tiles)[owner]) * size
-    return Tiling(order, first, row_end[owner], owner, tile_end[-2], size, num_groups)
+    return Tiling(order, first, row_end[owner], owner, tile_end[-1], size, num_groups)
 
 
 def take(rows: R, index: Array) -> R:
@@ -140,22 +139,32 @@ def sum_tiles(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
 
 
 def _tile_size(width: int) -> int:
-    """About 2 MB, but never so few rows that a tile could not have full rank."""
-    return max(2**19 // width, 2048, 2 * width)
+    """About 2 MB, but never fewer rows than a sketch of such vectors has."""
+    return max(2**19 // width, 2048, 4 * width + 61)
 
 
 def sum_rows(
-    function: TileFunction[R, T], rows: R, wanted: Array, width: int, few: bool = False
+    function: TileFunction[R, T],
+    rows: R,
+    wanted: Array,
+    width: int,
+    few: bool = False,
+    finish: Callable[[T], T] = lambda total: total,
 ) -> T:
     """The sum of `function` over tiles that cover the wanted rows, each about `width` wide.
 
-    If `few` rows are wanted as a rule, they are first packed together.
+    If `few` rows are wanted as a rule, they are first packed together. Terms whose shapes follow
+    the size of a tile need a `finish`, which gives their total fixed ones.
     """
     size = min(_tile_size(width), 512 * max(len(wanted) // 8192, 1)) if few else _tile_size(width)
     if len(wanted) <= 2 * size:
-        return function(rows, jnp.ones_like(wanted))
-    tiling = (packed if few else in_place)(wanted, size)
-    return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling))
+        return finish(function(rows, jnp.ones_like(wanted)))
+
+    def total(size: int) -> T:
+        tiling = (packed if few else in_place)(wanted, size)
+        return finish(jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling)))
+
+    return in_tiles(total, size, len(wanted), width)
 
 
 def map_rows(function: Callable[[R], T], rows: R, width: int) -> T:
@@ -164,7 +173,12 @@ def map_rows(function: Callable[[R], T], rows: R, width: int) -> T:
     count = -(-total // _tile_size(width))
     if not isinstance(count, int) or count <= 2:  # an exported batch's size is a symbol
         return function(rows)
-    size = -(-total // count)
+    return in_tiles(partial(_map_tiles, function, rows), -(-total // count), total, width)
+
+
+def _map_tiles(function: Callable[[R], T], rows: R, size: int) -> T:
+    total = jax.tree.leaves(rows)[0].shape[0]
+    count = -(-total // size)
 
     def by_tile(function: Callable[[R], T], rows: R) -> T:
         def fill(k: Array, results: T) -> T:  # the last tile shifts back to fit

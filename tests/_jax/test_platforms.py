@@ -28,10 +28,12 @@ import jax, numpy as np
 jax.config.update("jax_enable_x64", True)
 jax.lax.platform_dependent = lambda *args, cpu, default: default(*args)
 import jaxlsrl as lsrl
+from jaxlsrl._jax import platforms
+platforms._LARGEST_ARRAY, platforms._WORTH_RETILING = 2**14, 0  # as if the logs were large
 from tests import reference
 from tests.problems import RAW, as_log, dense_data, stack
 
-logs = [dense_data(seed, rows=400, n=20) for seed in range(2)]
+logs = [dense_data(seed, rows=4000, n=20) for seed in range(3)]
 options = {"discount": 0.8, "ridge": 0.1, "max_iterations": 4}
 fit = jax.jit(jax.vmap(lambda data: lsrl.lspi(data, RAW, **options)))
 for data, iterates in zip(logs, fit(stack(*logs)).history.weights):
@@ -47,6 +49,22 @@ def test_a_batch_lowered_for_cuda_has_batched_square_factorisations(method):
     shapes = re.findall(r"@cusolver_getrf_ffi.*?: \(tensor<([\dx]+)xf32>", text)
     sizes = [np.array(shape.split("x"), int) for shape in shapes]
     assert sizes and all(x[0] == 7 and x[-1] == x[-2] for x in sizes), shapes
+
+
+def tile_counts(rows):
+    """How many tiles of each size the rows make, in a fit lowered for CUDA."""
+    data = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((rows, *[40] * (x.ndim - 1)), x.dtype), dense_data(0)
+    )
+    fit = jax.jit(lambda data: lsrl.lspi(data, RAW, discount=0.9))
+    text = fit.trace(data).lower(lowering_platforms=("cuda",)).as_text()
+    heights = {int(x) for x in re.findall(r"tensor<(\d+)x40xf32>", text)}
+    return sorted(round(rows / x) for x in heights if x > 2000)
+
+
+def test_the_tiles_of_a_fit_lowered_for_cuda_grow_with_the_rows():
+    counts = tile_counts(4_000_000)
+    assert counts == tile_counts(1_000_000) and 1 < max(counts) <= 12
 
 
 def test_each_device_fits_only_its_share():

@@ -95,10 +95,10 @@ class Points:
         """
         count, rows = self.num_actions, (self.left, self.ahead, self.weight, None)
         block, blocks = self._blocks
-        group = block * count + actions
+        group, few = block * count + actions, before is not None
 
         def product(factors: Factors[R], entries: R, group: Array, wanted: Array) -> Array:
-            (sums,) = grouped_product(factors, entries, group, blocks * count, wanted)
+            (sums,) = grouped_product(factors, entries, group, blocks * count, wanted, few)
             sums = sums.reshape(blocks, count, *sums.shape[1:])
             return self.scale * sums.swapaxes(1, 2).reshape(-1, count * self.ahead.shape[1])
 
@@ -127,7 +127,7 @@ class States(Points):
 
     def q(self, weights: Array) -> Array:
         if not len(self.columns):
-            return super().q(weights)
+            return isolated(lambda x, w: w @ x.T, self.ahead, weights).T
         return isolated(lambda columns, w: w @ columns, self.columns, weights).T
 
     def second_moment(self) -> Array:
