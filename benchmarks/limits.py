@@ -5,9 +5,8 @@ import time
 from functools import partial
 
 import numpy as np
-import scipy.linalg
 from common import run_sections, seconds
-from scipy import sparse
+from plain import sparse_lspi
 from tasks import TASKS
 
 import jaxlsrl as lsrl
@@ -65,26 +64,9 @@ def tiles():
             np.asarray(lsrl.features.base.evaluate(features, x).indices)
             for x in (data.obs, data.next_obs)
         )
-        n, rows = features(data.obs[0]).size, 8 * np.arange(len(data) + 1)
-
-        def stacked(indices, action, factor):
-            entries = (np.repeat(factor, 8), (indices + n * action[:, None]).ravel(), rows)
-            return sparse.csr_array(entries, (len(data), 3 * n))
-
-        psi, weights = stacked(here, np.asarray(data.action), np.ones(len(data))), np.zeros((3, n))
-        for _ in range(25):
-            ahead = stacked(
-                there,
-                weights.T[there].sum(axis=1).argmax(axis=1),
-                0.99 * ~np.asarray(data.terminal),
-            )
-            matrix = (psi.T @ (psi - ahead)).toarray() + np.eye(3 * n)
-            weights, before = (
-                scipy.linalg.solve(matrix, psi.T @ np.asarray(data.reward)).reshape(3, n),
-                weights,
-            )
-            if np.abs(weights - before).max() < 1e-6:
-                break
+        arrays = here, np.asarray(data.action), np.asarray(data.reward), there
+        shape = 3, features(data.obs[0]).size
+        weights = sparse_lspi(*arrays, 0.99 * ~np.asarray(data.terminal), shape, ridge=1.0)
         return lsrl.linear_policy(features, weights, (2,))
 
     fits = {

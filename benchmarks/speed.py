@@ -1,10 +1,9 @@
-"""`make bench`: our planners beside the NumPy baseline, in one run. Name sections to run only those.
+"""`make bench`: the library beside NumPy and SciPy, in one run. Name sections to run only those.
 
-Set MUSHROOM_PYTHON to an interpreter that has MushroomRL to time its LSPI too. On a GPU machine
-the same run measures the GPU, and `batches` then reports fits a second on 4,096 logs.
+SEED chooses the sizes. Set MUSHROOM_PYTHON to an interpreter that has MushroomRL to time its LSPI
+too. On a GPU machine the same run measures the GPU, and `batches` then reports fits a second.
 """
 
-import gc
 import os
 import subprocess
 import sys
@@ -14,8 +13,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import METHODS, NAMES, best_time, keys, markdown, run_sections, seconds
+import plain
+from common import METHODS, NAMES, best_time, keys, run_sections, seconds
 from reproduce.pendulum import study_trial
+from side_by_side import SEED, about, compare, show
 
 import jaxlsrl as lsrl
 
@@ -25,7 +26,6 @@ import workloads
 
 BASELINE = {"sppi": planners.sppi, "lam": planners.lam_api, "lspi": planners.lspi}
 RIDGE = 1e-3
-BASELINE_BYTES = 6e9  # larger feature arrays, with the baseline's copies of them, exceed memory
 
 
 def ours(workload):
@@ -33,120 +33,55 @@ def ours(workload):
     return data, lsrl.features.rbf(workload.centers, workload.width)
 
 
-def machine_rates(dtype):
-    """The measured operations a second of a large matrix product, and bytes a second of a sum."""
-    square, long = jnp.ones((2048, 2048), dtype), jnp.ones(50_000_000, dtype)
-    product, total = jax.jit(partial(jnp.matmul, precision="highest")), jax.jit(jnp.sum)
-    return 2 * 2048**3 / best_time(lambda: product(square, square)), long.nbytes / best_time(
-        lambda: total(long), 0.5
-    )
+def plane(rows=100_000, **sizes):
+    return workloads.plane(SEED, about(rows), **sizes)
 
 
-def floor(method, rows, n, actions, iterations, rates, itemsize):
-    """The least time for the work that any implementation must do: the products and the solves."""
-    unknowns = n if method == "lam" else actions * n
-    operations = 2 * rows * n**2 * 2 + iterations * 2 / 3 * unknowns**3
-    passes = 0 if method == "sppi" else iterations
-    return max(operations / rates[0], passes * rows * n * itemsize / rates[1])
-
-
-def compare(name, workload, discount, rates, budget=1.5):
-    (data, features), count, n = ours(workload), len(workload.obs), len(workload.centers) + 1
-    probe = workload.obs[:10_000]
+def planned(name, workload, discount=0.9, **options):
+    """A row for each planner. The results are Q at some states, if the baseline converged."""
+    probe = planners.rbf(workload.obs[:200], workload.centers, workload.width)
+    name = f"{name}, {len(workload.obs):,} × {probe.shape[1]} × {workload.num_actions}"
     for method in METHODS:
-        fit = partial(lsrl.fit, method=method, discount=discount, ridge=RIDGE)
-        cold, solution = seconds(partial(fit, data, features))
-        warm, iterations = best_time(partial(fit, data, features), budget), int(solution.iterations)
-        jitted = jax.jit(fit).lower(data, features).compile()
-        usage = jitted.memory_analysis()
-        least = floor(
-            method, count, n, workload.num_actions, iterations, rates, data.reward.itemsize
-        )
-        row = {
-            "workload": name,
-            "planner": NAMES[method],
-            "cold s": cold,
-            "warm ms": round(1e3 * warm, 1),
-        }
-        row |= {
-            "ms / iteration": round(1e3 * warm / iterations, 2),
-            "peak MB": round(usage.temp_size_in_bytes / 1e6),
-        }
-        row |= {
-            "× floor": round(warm / least, 1),
-            "baseline ms": "",
-            "speed-up": "",
-            "inside a jit": "",
-            "Q difference": "",
-        }
-        if 16 * count * n < BASELINE_BYTES:
 
-            def baseline(method=method):
-                return BASELINE[method](*workload.design(), discount, RIDGE)
+        def fit(data, features, method=method):
+            solution = lsrl.fit(data, features, method=method, discount=discount, ridge=RIDGE)
+            return solution.policy.weights
 
-            time, (weights, steps) = seconds(baseline)
-            time = min(time, best_time(baseline, budget)) if time < budget else time
-            q = planners.rbf(probe, workload.centers, workload.width) @ weights.T
-            difference = f"{np.abs(solution.policy.q(probe) - q).max() / np.abs(q).max():.0e}"
-            row |= {"baseline ms": round(1e3 * time, 1), "speed-up": round(time / warm, 1)}
-            if warm < budget:
-                inside = best_time(partial(jitted, data, features), budget)
-                row["inside a jit"] = round(time / inside, 1)
-            row["Q difference"] = difference if steps < 25 else "unsettled"
-        yield row
-        gc.collect()
+        def baseline(method=method):
+            weights, steps = BASELINE[method](*workload.design(), discount, RIDGE)
+            return weights if steps < 25 else None
 
-
-def show(rows):
-    """Prints the table row by row, since the large ones take a while."""
-    for i, row in enumerate(rows):
-        print("\n".join(markdown([row]).splitlines()[2 if i else 0 :]), flush=True)
+        arguments = f"{NAMES[method]}, {name}", fit, partial(ours, workload), baseline
+        yield compare(*arguments, view=lambda weights: probe @ weights.T, **options)
 
 
 def fits():
-    def rows():
-        rates = machine_rates(jnp.float32)
-        yield from compare("pendulum", workloads.pendulum(0), 0.95, rates, 0.5)
-        yield from compare("plane", workloads.plane(0), 0.9, rates, 2.5)
-        with jax.enable_x64(True):
-            yield from compare(
-                "plane, float64", workloads.plane(0), 0.9, machine_rates(jnp.float64)
-            )
-
-    show(rows())
+    """Each call's name ends in rows × features × actions."""
+    pendulum = workloads.pendulum(SEED, about(1000))
+    show(x for args in [("pendulum", pendulum, 0.95), ("plane", plane())] for x in planned(*args))
     if python := os.environ.get("MUSHROOM_PYTHON"):
         subprocess.run([python, Path(__file__).with_name("mushroom.py")], check=True)
 
 
-def vary(**changes):
-    ((name, values),) = changes.items()
-    rates = machine_rates(jnp.float32)
-    labels = {
-        x: f"{x**2 + 1:,} features" if name == "grid" else f"{x:,} {name.removeprefix('num_')}"
-        for x in values
-    }
-    show(
-        row
-        for x in values
-        for row in compare(labels[x], workloads.plane(0, **{name: x}), 0.9, rates, 1.0)
-    )
-
-
 def rows():
-    vary(rows=[1000, 10_000, 1_000_000, 10_000_000])
+    show(x for size in (1000, 10_000, 1_000_000) for x in planned("plane", plane(size)))
 
 
 def features():
-    vary(grid=[3, 6, 18, 31])
+    show(x for size in (3, 6, 18) for x in planned("plane", plane(grid=size)))
 
 
 def actions():
-    vary(num_actions=[2, 10, 25])
+    show(x for size in (2, 10, 25) for x in planned("plane", plane(num_actions=size)))
 
 
-def batches():
-    logs = [workloads.pendulum(seed) for seed in range(100)]
-    longest, gaussians = max(len(log.obs) for log in logs), ours(logs[0])[1]
+def widest():
+    show(planned("plane", plane(grid=31), float64=False))
+
+
+def pendulum_logs(count):
+    logs = [workloads.pendulum(SEED + seed) for seed in range(count)]
+    longest = max(len(log.obs) for log in logs)
 
     def padded(log):
         *columns, weight = (
@@ -155,84 +90,135 @@ def batches():
         )
         return lsrl.Transitions(*columns, num_actions=3, weight=weight)
 
-    stacked, table = jax.tree.map(lambda *x: jnp.stack(x), *map(padded, logs)), []
-    for method in METHODS:
+    return logs, jax.tree.map(lambda *x: jnp.stack(x), *map(padded, logs))
+
+
+def batches():
+    (logs, stacked), gaussians = pendulum_logs(100), lsrl.envs.Pendulum.features()
+
+    def row(method):
         fit = partial(lsrl.fit, features=gaussians, method=method, discount=0.95, ridge=RIDGE)
 
-        def trial(key, log, fit=fit):
+        def baseline():
+            for log in logs:
+                BASELINE[method](*log.design(), 0.95, RIDGE)
+
+        def trial(key, log):
             return fit(jax.tree.map(lambda x: x[log], stacked)).policy.weights
 
-        calls = {
-            "vmap": partial(jax.vmap(fit), stacked),
-            "jit(vmap)": partial(jax.jit(jax.vmap(fit)), stacked),
-            "sweep": partial(lsrl.sweep, trial, 1, {"log": range(100)}, progress=False),
-        }
-        base = best_time(lambda m=method: [BASELINE[m](*log.design(), 0.95, RIDGE) for log in logs])
-        table.append({"100 pendulum fits": NAMES[method], "baseline ms": round(1e3 * base)})
-        for name, call in calls.items():
-            cold, warm = seconds(call)[0], best_time(call)
-            table[-1] |= {
-                f"{name} cold s": cold,
-                f"{name} ms": round(1e3 * warm),
-                f"{name} speed-up": round(base / warm, 1),
-            }
+        name = f"{NAMES[method]}, 100 pendulum logs under vmap"
+        cells = compare(name, jax.vmap(fit), lambda: [stacked], baseline, 1.5, float64=False)
+        sweep = partial(lsrl.sweep, trial, 1, {"log": range(100)}, progress=False)
+        sweep()
+        cells["sweep"] = f"{cells['baseline ms'] / 1e3 / best_time(sweep):.1f}×"
         if jax.default_backend() != "cpu":
             many = partial(jax.vmap(fit), jax.tree.map(lambda x: x[np.arange(4096) % 100], stacked))
             many()
-            table[-1]["fits a second"] = round(4096 / best_time(many))
-    print(markdown(table))
+            cells["fits a second"] = round(4096 / best_time(many))
+        return cells
 
-    policies = jax.tree.map(
-        lambda x: jnp.concatenate([x] * 10),
-        jax.vmap(partial(lsrl.fit, features=gaussians, method="lam", discount=0.95))(
-            stacked
-        ).policy,
-    )
-    run = jax.vmap(lambda key, policy: lsrl.evaluate(key, lsrl.envs.Pendulum(), policy, episodes=1))
-    falling = jax.tree.map(lambda x: 0 * x if x is policies.weights else x, policies)
-    cold = seconds(partial(run, keys(1000), policies))[0]
-    warm, early = (best_time(partial(run, keys(1000), x)) for x in (policies, falling))
-    base = best_time(partial(workloads.balancing_steps, 0, np.asarray(policies.weights, float)), 3)
-    print(
-        f"1,000 rollouts: cold {cold:.1f} s, warm {1e3 * warm:.0f} ms, baseline {1e3 * base:.0f} ms, speed-up {base / warm:.1f}"
-    )
-    jitted = partial(jax.jit(run), keys(1000), policies)
-    jitted()
-    print(f"inside a jit: speed-up {base / best_time(jitted):.1f}")
-    alone = partial(
-        lsrl.evaluate,
-        keys(1)[0],
-        lsrl.envs.Pendulum(),
-        jax.tree.map(lambda x: x[0], policies),
-        episodes=1000,
-    )
-    alone()
-    print(f"1,000 episodes of one policy: speed-up {base / best_time(alone):.1f}")
-    print(f"1,000 rollouts that all fall at once: {1e3 * early:.1f} ms")
+    show(map(row, METHODS))
 
 
-def sppi():
-    workload = workloads.plane(0)
+def rollouts():
+    env, count = lsrl.envs.Pendulum(), about(1000) // 20 * 20
+    fit = partial(lsrl.fit, features=env.features(), method="lam", discount=0.95)
+    learned = jax.vmap(fit)(pendulum_logs(20)[1]).policy
+
+    def row(policies):
+        episodes, chosen = count // policies, np.arange(policies) % 20
+        batch = jax.tree.map(lambda x: x[chosen if policies > 1 else 0], learned)
+        weights = np.asarray(learned.weights, float)[chosen.repeat(episodes)]
+
+        def run(key, policy):
+            return lsrl.evaluate(key, env, policy, episodes=episodes).lengths
+
+        def baseline():
+            workloads.balancing_steps(0, weights)
+
+        call, key = (jax.vmap(run), keys(policies)) if policies > 1 else (run, keys(1)[0])
+        name = f"{policies:,} policies × {episodes:,} episodes"
+        return compare(name, call, lambda: (key, batch), baseline, 1.0, float64=False)
+
+    show(map(row, (1, 20, count)))
+
+
+def others():
+    """FQI, `lstd`, `summarize`, streams, tile coding and tables, beside `plain.py`."""
+    log, rng = plane(), np.random.default_rng(SEED)
+    probe = planners.rbf(log.obs[:200], log.centers, log.width)
+    options, cuts = {"discount": 0.9, "ridge": RIDGE}, range(0, len(log.obs) - 8000, 8000)
+
+    def dense(name, call, baseline, arguments=lambda: ours(log)):
+        return compare(name, call, arguments, baseline, view=lambda x: probe @ x.T, float64=False)
+
+    def streamed(batches, features):
+        return lsrl.summarize_stream(batches, features).moments
+
+    def plain_moments(parts):
+        sum(plain.moments(*part.design()) for part in parts)
+
+    def sparse(name, obs, next_obs, features):
+        data = lsrl.Transitions(obs, log.action, log.reward, next_obs, num_actions=4)
+        here, there = (lsrl.features.base.evaluate(features, x) for x in (obs, next_obs))
+        arrays = np.asarray(here.indices), log.action, log.reward, np.asarray(there.indices)
+        baseline = partial(plain.sparse_lspi, *arrays, np.full(len(obs), 0.9), (4, here.size), 0.1)
+
+        def call(data):
+            return lsrl.lspi(data, features, discount=0.9, ridge=0.1).policy.weights
+
+        return compare(name, call, lambda: [data], baseline, float64=False)
+
+    def table():
+        yield dense(
+            "fqi, 50 backups",
+            lambda *x: lsrl.fqi(*x, **options, max_iterations=50).policy.weights,
+            lambda: plain.fqi(*log.design(), 0.9, RIDGE, 50),
+        )
+        yield dense(
+            "lstd",
+            lambda *x: lsrl.lstd(*x, **options).weights,
+            lambda: plain.lstd(*log.design(), 0.9, RIDGE),
+        )
+        yield dense("summarize", lsrl.summarize, partial(plain_moments, [log]))
+        parts = [workloads.Workload(*(x[i : i + 8000] for x in log[:5]), *log[5:]) for i in cuts]
+        yield dense(
+            f"a stream of {len(parts)} batches",
+            streamed,
+            partial(plain_moments, parts),
+            lambda: ([ours(part)[0] for part in parts], ours(log)[1]),
+        )
+        tiles = lsrl.features.tiles([0, 0], [1, 1], 8, 6)
+        yield sparse("lspi, 6 tilings of 8 × 8", log.obs, log.next_obs, tiles)
+        states = about(5000)
+        here, there = rng.integers(states, size=(2, len(log.obs)))
+        yield sparse(f"lspi, {states:,} states", here, there, lsrl.features.tabular(states))
+
+    show(table())
+
+
+def iterations():
+    """LSPI and LAM-API revisit only the rows whose action changed, so later iterations are cheap."""
+    workload, options = plane(), {"discount": 0.9, "ridge": RIDGE}
+    (data, gaussians), modules = ours(workload), lsrl.planners
+    moments = lsrl.summarize(data, gaussians)
+    starts = {
+        "SPPI": modules.sppi.init(moments, **options),
+        "LAM-API": modules.lam.init(moments, data, **options),
+        "LSPI": modules.lspi.init(data, gaussians, **options),
+    }
+
+    def row(name):
+        (problem, state), cells = starts[name], {"ms for iteration": name}
+        for count in range(1, 9):
+            step = partial(modules.lspi.step, problem, state)
+            state = step()
+            cells[str(count)] = round(1e3 * best_time(step, 0.2), 1)
+        return cells
+
+    show(map(row, starts))
     whole, (_, steps) = seconds(lambda: planners.textbook_lspi(*workload.design(), 0.9, RIDGE))
-    fit = partial(lsrl.fit, *ours(workload), method="sppi", discount=0.9, ridge=RIDGE)
-    fit()
-    print(
-        f"textbook LSPI: {whole:.2f} s, {1e3 * whole / steps:.0f} ms an iteration; a whole SPPI fit is {whole / best_time(fit):.0f}× faster"
-    )
-    for count in (1000, 100_000, 10_000_000):
-        data, gaussians = ours(workloads.plane(0, count))
-        problem, state = lsrl.planners.sppi.init(
-            lsrl.summarize(data, gaussians), discount=0.9, ridge=RIDGE
-        )
-        lsrl.planners.sppi.step(problem, state)
-        time = best_time(partial(lsrl.planners.sppi.step, problem, state), 0.5)
-        print(
-            f"an SPPI iteration at {count:,} rows: {1e3 * time:.2f} ms, {whole / steps / time:.0f}× faster"
-        )
-    usage = jax.jit(lsrl.summarize).lower(data, gaussians).compile().memory_analysis()
-    print(
-        f"summarize on {count:,} rows needs {usage.temp_size_in_bytes / 1e6:.0f} MB beyond its input"
-    )
+    print(f"textbook LSPI: {1e3 * whole / steps:.0f} ms for each iteration")
 
 
 def study():
@@ -256,4 +242,6 @@ print(f"import and a first pendulum fit, {}: {{time.perf_counter() - start:.1f}}
 
 if __name__ == "__main__":
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
-    run_sections(fits, batches, sppi, study, rows, features, actions)
+    run_sections(
+        fits, batches, rollouts, others, iterations, study, rows, features, actions, widest
+    )
