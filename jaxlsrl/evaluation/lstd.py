@@ -19,13 +19,13 @@ from jaxlsrl.checks import as_float, in_range, is_concrete, require_in_range
 from jaxlsrl.data import rows as row_tools
 from jaxlsrl.data.joining import recode
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features.base import FeatureMap
+from jaxlsrl.features.base import FeatureMap, Sparse, output_of
 from jaxlsrl.features.discrete import StateTable, Tabular
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.summary import Log, summary_and_rows
 from jaxlsrl.models.support import Support, SupportLike, as_support
 from jaxlsrl.numerics import whitening
-from jaxlsrl.numerics.linear import solve
+from jaxlsrl.numerics.linear import DenseSystem
 from jaxlsrl.planners import lam, lspi, sppi
 from jaxlsrl.planners.core.action_values import regression
 from jaxlsrl.planners.core.basis import Whitened
@@ -217,37 +217,42 @@ def _lstd(log: Log, settings: Settings, decay: Scalar | None) -> tuple[Array, Ar
     chain = log.data.unchecked(
         action=zeros, next_action=zeros, legal=None, next_legal=None, num_actions=1, labels=None
     )
-    if decay is None:
+    if decay is None and isinstance(output_of(log.features, chain.obs), Sparse):
         result, valid = _lstdq(Log(chain, log.features), None, settings, None)
         return result.weights[0], valid
-    if chain.episode is not None:
+    if decay is not None and chain.episode is not None:
         order = jnp.argsort(chain.episode)
         chain = jax.tree.map(lambda x: x[order], chain)
-    return _with_traces(Log(chain, log.features), settings, decay)
+    return _dense_lstd(Log(chain, log.features), settings, decay)
 
 
-def _with_traces(log: Log, settings: Settings, decay: Scalar) -> tuple[Array, Array]:
+def _dense_lstd(log: Log, settings: Settings, decay: Scalar | None) -> tuple[Array, Array]:
     """Solves Σ z (x − γ y)ᵀ θ = Σ z r, where z is the trace of weight · x."""
-    moments, rows = summary_and_rows(log, settings.discount, settings.ridge)
+    if decay is None:
+        moments = log.summary(settings.discount, settings.ridge)
+    else:
+        moments, rows = summary_and_rows(log, settings.discount, settings.ridge)
     settings = settings.cast(moments.sums.dtype)
-    fitted, basis = regression(moments, settings)
-    discount, terms = (
-        settings.discount * rows.onward(settings.discount),
-        rows.weight[:, None] * rows.obs,
-    )
-    kept = row_tools.continues_previous(log.data) * jnp.roll(discount, 1) * decay
+    (fitted, basis), gamma = regression(moments, settings), settings.discount
+    A, b = fitted.H.blocks[0] - gamma * moments.mean("x", "y")[0], fitted.b
+    if decay is not None:  # LSTD(0)'s sums are in the moments, so only the rest is added
+        onward = gamma * rows.onward(gamma)
+        kept = row_tools.continues_previous(log.data) * jnp.roll(onward, 1) * decay
+        carried = _carried_over(kept, rows.weight[:, None] * rows.obs) / moments.counts.sum()
+        A += carried.T @ (rows.obs - onward[:, None] * rows.next_obs)
+        b += (rows.reward - (1 - gamma) * basis.level) @ carried
+    theta = DenseSystem(A, b, fitted.H.diagonal).solve(b)
+    valid = moments.valid & settings.valid & in_range(trace_decay=decay)
+    return basis.to_user(theta) * jnp.where(valid, 1, jnp.nan), valid
+
+
+def _carried_over(kept: Array, terms: Array) -> Array:
+    """Each row's trace, less its own term."""
 
     def accumulate(trace: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         return row[0] * trace + row[1], row[0] * trace
 
-    # LSTD(0)'s sums are in the moments, so only what the traces carry over is added.
-    carried = loops.scan(accumulate, jnp.zeros_like(terms[0]), (kept.astype(terms.dtype), terms))[1]
-    carried /= moments.counts.sum()
-    A = fitted.H.blocks[0] - settings.discount * moments.mean("x", "y")[0]
-    A += carried.T @ (rows.obs - discount[:, None] * rows.next_obs)
-    b = fitted.b + (rows.reward - (1 - settings.discount) * basis.level) @ carried
-    valid = moments.valid & settings.valid & in_range(trace_decay=decay)
-    return basis.to_user(solve(A, b)) * jnp.where(valid, 1, jnp.nan), valid
+    return loops.scan(accumulate, jnp.zeros_like(terms[0]), (kept.astype(terms.dtype), terms))[1]
 
 
 def _require_solved(weights: Array, valid: Array, source: Source) -> None:

@@ -74,9 +74,12 @@ class Log:
             raise TypeError(f"data must be Transitions, not {type(data).__name__}.")
         return Log(row_tools.for_planning(data), base.as_feature_map(features, data.obs))
 
-    def summary(self, discount: Array) -> Moments:
-        """The moments to plan from, in which every step is discounted by `discount` once."""
-        return _summary(self.data, self.features, None, discount)
+    def summary(self, discount: Array, ridge: Array | None = None) -> Moments:
+        """The moments to plan from, in which every step is discounted by `discount` once.
+
+        Their basis suits the `ridge`.
+        """
+        return _summary(self.data, self.features, None, discount, ridge)
 
     def raise_cause(self) -> NoReturn:
         row_tools.raise_cause(self.data, self.features)
@@ -91,10 +94,14 @@ def unchecked_summary(
 
 
 def _summary(
-    data: Transitions, features: FeatureMap, partition: Partition | None, discount: Array | None
+    data: Transitions,
+    features: FeatureMap,
+    partition: Partition | None,
+    discount: Array | None,
+    ridge: Array | None = None,
 ) -> Moments:
     arrays, read = _feature_source(data, features)
-    basis = survey(data, features, arrays, read, None)
+    basis = survey(data, features, arrays, read, ridge)
     factors = Partial(_factors, read, basis.whitener, basis.whitener, basis.origin, discount)
     timed = data.duration is not None and discount is None
     return _moments(data, features, basis, factors, arrays, partition, timed)
