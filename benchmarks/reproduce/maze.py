@@ -21,7 +21,8 @@ MAZE = lsrl.envs.Maze()
 SIZES = (10_000, 30_000, 100_000)
 TRIALS, STEPS = 30, 50_000
 # The features, discounts and ridges were chosen on logs that no trial uses.
-PAPER_COUNT, PAPER_WIDTH = 100, 0.35
+PAPER_COUNT = 100
+PAPER_SETTINGS = {"sppi": (0.35, 0.1), "lam": (0.7, 1e-4), "lspi": (0.7, 1e-4)}  # width, ridge
 FINER_WIDTHS = {200: (0.3, 0.38), 400: (0.25, 0.3)}  # in position and in heading, by count
 FINER_METHODS = ("sppi", "lam")  # LSPI would take minutes more
 
@@ -47,27 +48,26 @@ def methods_for(count):
     return METHODS if count == PAPER_COUNT else FINER_METHODS
 
 
-@functools.lru_cache(1)  # the planners take turns on it
-def problem(count, rows, trial):
+def log_and_key(rows, trial):
     log_key, feature_key = jax.random.split(keys(TRIALS)[trial])
-    data = walks(log_key, MAZE, MAZE.anywhere, rows)
-    if count == PAPER_COUNT:
-        features, support = MAZE.features(feature_key, count, PAPER_WIDTH), data
-        settings = {"discount": 0.95, "ridge": 0.01}
-    else:
-        features, support = Finer.of(count), data.obs[::5]
-        settings = {"discount": 0.93, "ridge": 1e-5}
-    moments = lsrl.summarize(data, features)
-    return {
-        "sppi": functools.partial(lsrl.sppi, moments, **settings),
-        "lam": functools.partial(lsrl.lam_api, moments, support, **settings),
-        "lspi": functools.partial(lsrl.lspi, data, features, **settings),
-    }
+    return walks(log_key, MAZE, MAZE.anywhere, rows), feature_key
+
+
+@functools.lru_cache(1)  # the planners take turns on it
+def finer_summary(count, rows, trial):
+    data = log_and_key(rows, trial)[0]
+    return lsrl.summarize(data, Finer.of(count)), data.obs[::5]
 
 
 @functools.cache
 def learn(count, rows, trial, method):
-    return problem(count, rows, trial)[method](history=False).policy
+    if count == PAPER_COUNT:
+        (data, key), (width, ridge) = log_and_key(rows, trial), PAPER_SETTINGS[method]
+        features = MAZE.features(key, count, width)
+        return lsrl.fit(data, features, method=method, discount=0.9, ridge=ridge).policy
+    moments, support = finer_summary(count, rows, trial)
+    plan = lsrl.sppi if method == "sppi" else functools.partial(lsrl.lam_api, support=support)
+    return plan(moments, discount=0.93, ridge=1e-5, history=False).policy
 
 
 def average_rewards(policies):
@@ -110,7 +110,7 @@ def sppi_figures_5_and_6():
     results = {run: measure(*run) for run in runs}
     random, best = average_rewards([None] * TRIALS), average_rewards([optimum()])[0]
 
-    _, axes = plt.subplots(1, 3, figsize=(11, 3.5), layout="constrained", sharey=True)
+    _, axes = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained", sharey=True)
     for ax, (title, (label, points)) in zip(axes, panels.items(), strict=True):
         ax.axhline(best, color="k", linestyle="--", linewidth=1, label="optimum")
         ax.axhline(random.mean(), color="0.5", linestyle=":", label="random")

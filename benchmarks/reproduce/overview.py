@@ -16,7 +16,7 @@ def three_tasks():
     names = ["left", "none", "right"]
     lsrl.plot.policy_map(policy, (-0.4, 0.4), (-2, 2), data=data, names=names, ax=axes[0], **labels)
     maze.draw_paths(axes[1], 400)
-    axes[1].set(title="Maze: routes to the goal", xticks=[], yticks=[])
+    axes[1].set(title="Maze: routes toward the goal", xticks=[], yticks=[])
     bicycle.draw_routes(axes[2], "lspi")
     axes[2].set_title("Bicycle: rides by ten LSPI policies")
     output.picture("overview", shared_legend=False)

@@ -50,7 +50,7 @@ def _gains(ax: Axes, candidates: Sequence[Candidate]) -> None:
     ]
     ax.set_yticks(range(len(names)), names)
     ax.set(ylim=(len(names) - 0.5, -0.5), title="Gain over the log, on held-out episodes")
-    ax.legend()
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def _bars(ax: Axes, bars: Sequence[tuple[str, float]], title: str) -> None:
