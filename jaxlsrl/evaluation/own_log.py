@@ -82,6 +82,7 @@ def _crossed(data: Transitions, first: Array, second: Array) -> tuple[Array, Arr
 @jit
 def _against_halves(whole: Estimate, honest: Estimate, seen: Measure, unseen: Measure) -> Estimate:
     luck, noise = seen.value - unseen.value, jnp.linalg.norm(seen.influence - unseen.influence)
+    noise = jnp.minimum(noise, 3 * jnp.linalg.norm(seen.influence))  # doubt must not hide the luck
     luck = jnp.maximum(jnp.minimum(luck, whole.value - honest.value), 0) * (luck > noise)
     lowered = _lowered(whole, luck)
     low, gain_low = (

@@ -19,6 +19,8 @@ from jaxlsrl.features.base import FeatureMap, Sparse
 from jaxlsrl.features.discrete import Tabular
 from jaxlsrl.numerics.precision import positive_or_one, scramble
 
+_LEAKY_DISCOUNT, _LEAK = 0.99, 0.1  # above that discount; at most this much, for a pair of one row
+
 
 def indexed(data: Transitions, features: FeatureMap) -> tuple[Transitions, Tabular]:
     """The log with each state replaced by the index of its one feature."""
@@ -101,7 +103,19 @@ class Table:
         elsewhere = 1 - wanted.sum(axis=1)  # on actions that the log does not have
         untried = (wanted * ~tried).sum(axis=1) + jnp.where(elsewhere > 1e-3, elsewhere, 0)
         share = jnp.where(tried.any(axis=1)[state], share, logged)
-        return share / positive_or_one(self._by_state(share))[state], pair, untried
+        share /= positive_or_one(self._by_state(share))[state]
+        return share + self._leak(log, pair, share)[state] * (logged - share), pair, untried
+
+    def _leak(self, log: Log, pair: Array, share: Array) -> Array:
+        """In each state, the chance that the policy gives way to the logger.
+
+        A few rows can form a loop by luck. With little discount it would hold the rare episode that
+        enters it for ever, and that one's steps would outnumber all the others'.
+        """
+        tries = self._by_pair(pair, (share > 0) * jnp.maximum(log.weight, 1))
+        needed = jnp.maximum(log.discount - _LEAKY_DISCOUNT, 0) / (1 - _LEAKY_DISCOUNT)
+        needed *= log.horizon is None and ~outcomes_are_certain(self.data, self.states)
+        return _LEAK * needed * self._by_state(share / positive_or_one(tries) ** 2)
 
     def _solve(self, log: Log, share: Array) -> tuple[Array, Array, Array]:
         """By stage: the (B, S) values now and a step later, and the (B, T) visits to each row."""

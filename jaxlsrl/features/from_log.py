@@ -48,9 +48,10 @@ class RobustScaling:
 
     def rows(self, obs: np.ndarray) -> np.ndarray:
         """(T, ...) observations as (T, d) float32 columns."""
-        return self._scaled(np, obs.reshape(len(obs), len(self.mean))).astype(
-            np.float32, copy=False
-        )
+        obs, x = obs.reshape(len(obs), len(self.mean)), np.empty((len(obs), len(self.mean)), "f4")
+        for i in range(0, len(obs), _SAMPLE):
+            x[i : i + _SAMPLE] = self._scaled(np, obs[i : i + _SAMPLE])
+        return x
 
     def _scaled(self, xp: ModuleType, obs: _Rows) -> _Rows:
         x = (obs - xp.asarray(self.origin)) / xp.asarray(self.unit)

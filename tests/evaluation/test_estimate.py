@@ -109,6 +109,17 @@ def test_a_loop_at_the_edge_of_the_log_is_not_covered(data):
     assert lsrl.estimate_value(POLICY, worn, discount=0.999).coverage < 0.5
 
 
+def test_a_lucky_loop_in_a_rare_state_does_not_swamp_an_undiscounted_value():
+    """One episode in 500 starts in state 1, where action 1 was tried once, and stayed there."""
+    rng = np.random.default_rng(0)
+    state, action = np.arange(5000) % 500 == 0, rng.integers(2, size=5000)
+    action[state] = np.arange(10) == 0
+    won, ends = rng.random(5000) < 0.5 + 0.3 * action, ~(state & (action == 1))
+    data = lsrl.Transitions(1 * state, action, won * ends, 1 * state, ends, num_actions=2)
+    estimate = lsrl.estimate_value(lambda obs: np.ones(len(obs), int), data, discount=1)
+    assert 0.75 < estimate.low < 0.8 < estimate.high < 0.85 and estimate.coverage > 0.95
+
+
 def test_a_policy_is_not_credited_with_its_luck_on_its_own_log():
     """Every action is worth 0, so all that a policy seems to gain on its own log is luck."""
 
