@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import importlib.util
 import os
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, starving the other worker
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # as in the library's direct calls
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import jax

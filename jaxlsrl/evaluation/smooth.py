@@ -24,7 +24,7 @@ from jaxlsrl.numerics.precision import positive_or_one
 
 # Two signs that a value is an extrapolation: where each begins to count, and where it is certain.
 _NEGATIVE = (0.2, 0.6)  # the negative visits over the positive; interpolation needs none
-_ADRIFT = (2.0, 5.0)  # see `cells._drift`
+_ADRIFT = (2.0, 4.0)  # see `cells._drift`
 
 
 @pytree
