@@ -27,8 +27,9 @@ T = TypeVar("T")
 _MOST_PROGRAMS = 96
 
 # JAX 0.10 factorises with SciPy's OpenBLAS, whose workers spin for 0.1 s after each threaded call,
-# on the cores that the rest of a fit needs. Outside these orders it starts none, or is worth them.
-_SERIAL_ORDERS = range(24, 1300)
+# on the cores that the rest of a fit needs. It starts them from this order of a factorisation or
+# this many entries of a triangular solve, and from the last order on it is worth them.
+_THREADED_ORDER, _THREADED_SOLVE, _WORTH_THREADS = 64, 576, 1300
 # Its older code generator compiles a third faster, and only long scatters run more slowly.
 _QUICK_COMPILE, _LONG_SCATTER = {"xla_cpu_use_fusion_emitters": False}, 20_000
 
@@ -75,8 +76,9 @@ class Program:
         own = functools.wraps(function)(lambda *x: function(*x))  # JAX's caches hold it weakly
         self.jitted, self._serial = jax.jit(own), False
         if jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu":
-            order, scatter = _extents(self.jitted.trace(*args).jaxpr.jaxpr)
-            self._serial = order in _SERIAL_ORDERS
+            order, solve, scatter = _extents(self.jitted.trace(*args).jaxpr.jaxpr)
+            threaded = order >= _THREADED_ORDER or solve >= _THREADED_SOLVE
+            self._serial = threaded and order < _WORTH_THREADS
             if scatter <= _LONG_SCATTER:
                 self.jitted = jax.jit(own, compiler_options=_QUICK_COMPILE)
 
@@ -132,16 +134,18 @@ def steps_of(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             seen.update(inner)
 
 
-def _extents(jaxpr: Jaxpr) -> tuple[int, int]:
-    """The order of a program's largest factorisation, and the rows of its longest scattered sum."""
-    order, scatter = 0, 0
+def _extents(jaxpr: Jaxpr) -> tuple[int, int, int]:
+    """The sizes of a program's largest factorisation, triangular solve and scattered sum."""
+    order, solve, scatter = 0, 0, 0
     for step in steps_of(jaxpr):
         name, types = step.primitive.name, [cast(ShapedArray, x.aval) for x in step.invars]
         if name in ("lu", "qr", "cholesky"):
             order = max(order, min(types[0].shape[-2:]))
+        elif name == "triangular_solve":
+            solve = max(solve, math.prod(types[1].shape[-2:]))
         elif name == "scatter-add" and types[0].dtype.kind == "f":
             scatter = max(scatter, math.prod(types[1].shape[:-1]))
-    return order, scatter
+    return order, solve, scatter
 
 
 class _SerialBlas:
