@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsrl._jax.platforms import isolated
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.types import PyTree
 from jaxlsrl.rules import Rule, greedy, over_actions
@@ -133,7 +132,7 @@ class Improving:
 
     def choose(self, q: Array, allowed: Array, actions: Array | None) -> Choice:
         scores = q if self.bias is None else q + self.bias
-        actions = isolated(greedy, scores, allowed) if actions is None else actions
+        actions = greedy(scores, allowed) if actions is None else actions
         chances = self.rule.probabilities(scores, allowed, action=actions)
         values = over_actions(jnp.add, chances * q)
         return Choice(actions, None if self.rule.deterministic else chances, values)

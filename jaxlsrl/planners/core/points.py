@@ -95,6 +95,7 @@ class Points:
         """
         count, rows = self.num_actions, (self.left, self.ahead, self.weight, None)
         block, blocks = self._blocks
+        actions = isolated(jnp.asarray, actions)  # or each use below would choose them again
         group, few = block * count + actions, before is not None
 
         def product(factors: Factors[R], entries: R, group: Array, wanted: Array) -> Array:
