@@ -53,6 +53,15 @@ def test_files_of_format_1_open_in_either_precision(x64):
         assert moments.partition.size == 3
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_an_automatic_policy_of_format_2_opens_in_either_precision(x64):
+    expected = json.loads((FIXTURES / "format_2.json").read_text())
+    with jax.enable_x64(x64):
+        policy = lsrl.load(FIXTURES / "format_2_automatic.npz")
+        np.testing.assert_allclose(policy.q(expected["obs"]), expected["q"], atol=1e-2)
+        assert policy.label(expected["obs"]).tolist() == expected["labels"]
+
+
 def scaled(scale, obs):
     return scale * jnp.tanh(obs)
 

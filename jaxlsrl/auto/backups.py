@@ -17,6 +17,7 @@ from jax import Array
 
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.transforms import jit
+from jaxlsrl.numerics.linear import Solved
 from jaxlsrl.planners.core import equations
 from jaxlsrl.planners.core.driver import repeat
 from jaxlsrl.planners.core.equations import Choice, Equations
@@ -56,19 +57,6 @@ class Scales(NamedTuple):
     floor: Array
     low: Array  # bounds on the next values, so that a few states cannot run away from the rest
     high: Array
-
-
-@pytree
-class _Projection:
-    """Says that the next unknowns are `rhs`."""
-
-    rhs: Array
-
-    def error(self, x: Array) -> Array:
-        return x - self.rhs
-
-    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
-        return rhs
 
 
 @pytree
@@ -132,8 +120,8 @@ class CautiousBackups(Equations):
         spread = jnp.zeros_like(self.start).at[:, solver.wave, solver.part].set(u)
         return (solver.waves @ spread).at[..., 0].add(level)
 
-    def system(self, sums: Array) -> _Projection:  # type: ignore[override]
-        return _Projection(sums)
+    def system(self, sums: Array) -> Solved:  # type: ignore[override]
+        return Solved(sums)
 
     def norm(self, error: Array) -> Array:
         return jnp.abs(error).max()

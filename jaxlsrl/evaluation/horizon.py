@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.types import PyTree
-from jaxlsrl.numerics.linear import solve
+from jaxlsrl.numerics.linear import Solved, solve
 from jaxlsrl.planners.core.driver import repeat
 from jaxlsrl.planners.core.equations import Choice, Equations, Following, Sums, System
 
@@ -95,19 +95,6 @@ class _Unknowns:
 
 
 @pytree
-class _Solved:
-    """The equations x = rhs."""
-
-    rhs: Array
-
-    def error(self, x: Array) -> Array:
-        return x - self.rhs
-
-    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
-        return rhs
-
-
-@pytree
 class _Countdown(Equations):
     """Backups whose last unknown counts those left, so that one program serves every stage."""
 
@@ -128,7 +115,7 @@ class _Countdown(Equations):
         return jnp.where(left > 0, jnp.append(self.backup(x), left - 1), choice.values)
 
     def system(self, sums: PyTree) -> System:
-        return _Solved(cast(Array, sums))
+        return Solved(cast(Array, sums))
 
     def norm(self, error: Array) -> Array:
         return jnp.abs(error).max()

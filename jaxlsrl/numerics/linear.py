@@ -49,6 +49,19 @@ def selective_ridge(gram: Array, prior: Array) -> Array:
 
 
 @pytree
+class Solved:
+    """The equations `x = rhs`."""
+
+    rhs: Array
+
+    def error(self, x: Array) -> Array:
+        return x - self.rhs
+
+    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        return rhs
+
+
+@pytree
 class DenseSystem:
     """The equations `matrix @ x = rhs`."""
 
