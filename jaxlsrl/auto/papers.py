@@ -32,9 +32,12 @@ def planner(
 ) -> Callable[[str, int | None], Solution]:
     """A function from a method and a half, or None for both, to weights on the first components."""
     size, discount = _UNKNOWNS // sample.num_actions, float(sample.onward.max())
+    leading = Components(
+        components.kernels, components.mixing[:, :size], components.variances[:size]
+    )
 
     def rows(part: Sample, weight: np.ndarray) -> Transitions:
-        here, ahead = (components(x)[:, :size] for x in (part.x, part.next_x))
+        here, ahead = (leading(x) for x in (part.x, part.next_x))
         fields = here, part.action, part.reward, ahead, part.onward == 0
         return Transitions(*fields, num_actions=part.num_actions, weight=single(weight))
 
