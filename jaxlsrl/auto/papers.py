@@ -17,6 +17,7 @@ from jaxlsrl.planners.sppi import sppi
 
 METHODS = ("lam", "sppi")
 _MOST_ACTIONS = 8
+_MOST_ROWS = 80_000
 _UNKNOWNS = 400
 _SUPPORT = 4096
 
@@ -31,6 +32,7 @@ def planner(
     rng: np.random.Generator, sample: Sample, components: Components
 ) -> Callable[[str, int | None], Solution]:
     """A function from a method and a half, or None for both, to weights on the first components."""
+    sample = sample.thinned(rng, _MOST_ROWS)  # the summary holds several copies of their features
     size, discount = _UNKNOWNS // sample.num_actions, float(sample.onward.max())
     leading = Components(
         components.kernels, components.mixing[:, :size], components.variances[:size]
