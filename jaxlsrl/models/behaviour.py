@@ -12,7 +12,6 @@ from jax import Array
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import jit
-from jaxlsrl._jax.types import PyTree
 from jaxlsrl.features.from_log import Strangeness
 
 if TYPE_CHECKING:
@@ -134,12 +133,12 @@ def _frequencies(rng: np.random.Generator, choices: Choices, weight: np.ndarray)
     shares = np.log(odds / odds.sum())
     first = rng.normal(size=(columns, _HIDDEN)) / max(columns, 4) ** 0.5
     second = rng.normal(size=(_HIDDEN, _HIDDEN)) / _HIDDEN**0.5
-    layers: PyTree = (
+    layers = (
         (first, 0.5 * rng.normal(size=_HIDDEN)),
         (second, np.zeros(_HIDDEN)),
         (np.zeros((_HIDDEN, actions)), shares),
     )
-    return jax.device_put(jax.tree.map(np.float32, Behaviour(layers, shares - 3)))
+    return Behaviour(*jax.device_put(jax.tree.map(np.float32, (layers, shares - 3))))
 
 
 def _log_likelihood(xp: ModuleType, model: Behaviour, choices: Choices) -> np.ndarray:
