@@ -66,6 +66,12 @@ def test_neither_chance_units_nor_a_constant_reward_change_the_policy(solution):
     assert moved.report.value - 500 / 0.2 == pytest.approx(solution.report.value, abs=0.05)
 
 
+def test_a_change_of_units_leaves_q_as_it_was(solution):
+    obs, units = np.asarray(walk().obs), np.array([1000, 0.01])
+    q = solution.policy.q(obs)
+    np.testing.assert_allclose(fit(walk(units)).policy.q(obs * units), q, atol=5e-3)
+
+
 def test_wild_rows_spoil_nothing():
     data = walk()
     obs, reward = np.array(data.obs), np.array(data.reward)
