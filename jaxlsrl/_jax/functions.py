@@ -156,9 +156,8 @@ def _digest(jaxpr: Jaxpr) -> bytes:
         if isinstance(x, np.ndarray | Array):
             return np.asarray(jax.random.key_data(x) if _is_key(x) else x).tobytes()
         if isinstance(x, Jaxpr | ClosedJaxpr):
-            return _digest(x.jaxpr if isinstance(x, ClosedJaxpr) else x), describe(
-                getattr(x, "consts", ())
-            )
+            jaxpr = x.jaxpr if isinstance(x, ClosedJaxpr) else x
+            return _digest(jaxpr), describe(getattr(x, "consts", ()))
         if isinstance(x, list | tuple):
             return [describe(item) for item in x]
         return "a function" if callable(x) else x

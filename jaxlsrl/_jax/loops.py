@@ -136,7 +136,7 @@ def looped(
 ) -> T:
     """`function(*args)` for one member of a batch after another, on each device that holds some.
 
-    Or for `at_once` members after another as many.
+    With `at_once`, each turn is vectorised over that many members.
     """
     leaves, structure = jax.tree.flatten(args)
     batched = {i: x for i, x in enumerate(leaves) if axes[i] is not None}

@@ -13,6 +13,7 @@ from jaxlsrl._jax.derivatives import with_derivative
 from jaxlsrl._jax.platforms import in_tiles, sort_by_group, true_first
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl.numerics.precision import compensated_add
+from jaxlsrl.numerics.whitening import sketch_rows
 
 # Up to this many additions into one total, plain float32 sums lose too little to correct.
 _SHORT_SUM = 64
@@ -140,7 +141,7 @@ def sum_tiles(function: TileFunction[R, T], rows: R, tiling: Tiling) -> T:
 
 def _tile_size(width: int) -> int:
     """About 2 MB, but never fewer rows than a sketch of such vectors has."""
-    return max(2**19 // width, 2048, 4 * width + 61)
+    return max(2**19 // width, 2048, sketch_rows(width))
 
 
 def sum_rows(

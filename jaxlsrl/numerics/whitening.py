@@ -28,10 +28,14 @@ def random_signs(weight: Array, index: Array) -> Array:
     return (jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75)))[:, None]
 
 
+def sketch_rows(n: int) -> int:
+    return 4 * n + 61
+
+
 def sketch(signed: Array, n: int) -> Array:
     """Adds rows that have `random_signs` into about 4n buckets, for n features."""
     rows, width = signed.shape
-    buckets = min(4 * n + 61, rows)
+    buckets = min(sketch_rows(n), rows)
     bucket = lax.rem(jnp.arange(rows, dtype=jnp.int32), jnp.int32(buckets))
     return (
         jnp.zeros((buckets, width), signed.dtype).at[bucket].add(signed, mode="promise_in_bounds")
