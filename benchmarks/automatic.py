@@ -1,7 +1,7 @@
 """The automatic fit beside its peers. Usage: automatic.py [section or task ...]
 
-The sections are `tasks`, `held_back` and `size`. Each fit runs in a new process, so its CPU time
-and its memory include compilation. The held-back tasks need LightGBM, and "lander" needs Box2D.
+The sections are `tasks`, `further`, `held_back` and `size`. Each fit runs in a new process, so its
+CPU time and its memory include compilation. The trees need LightGBM, and "lander" needs Box2D.
 """
 
 import multiprocessing
@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 from common import markdown
 from held_back_tasks import HELD_BACK
-from tasks import TASKS
+from tasks import FURTHER, TASKS
 
 import jaxlsrl as lsrl
 
+EVERY_TASK = TASKS | FURTHER | HELD_BACK
 # Medians over the same logs, and CPU seconds, of `trees` below and of d3rlpy 2.8's discrete CQL
 # (20,000 steps of 64 rows, rate 5e-4), whose pins need an environment of its own.
 PEERS = {
@@ -72,7 +73,7 @@ def trees(task, table):
 
 
 def measure(method, name, seed):
-    task = (TASKS | HELD_BACK)[name]
+    task = EVERY_TASK[name]
     table, start = task.log(seed), time.process_time()
     policy = method(task, table)
     seconds = time.process_time() - start
@@ -85,7 +86,7 @@ def afresh(function, *args):
 
 
 def row(name):
-    log = (TASKS | HELD_BACK)[name].evaluate(None)
+    log = EVERY_TASK[name].evaluate(None)
     ours, seconds = zip(*(afresh(measure, automatic, name, seed) for seed in range(3)), strict=True)
     cells = {"Task": name, "The log": f"{log.value:.3g} ± {log.error:.2g}"}
     if name in PEERS:
@@ -119,8 +120,8 @@ def fit_of_size(rows, columns):
 
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["tasks", "held_back", "size"]
-    for section, names in [("tasks", PEERS), ("held_back", HELD_BACK)]:
+    asked = sys.argv[1:] or ["tasks", "further", "held_back", "size"]
+    for section, names in [("tasks", PEERS), ("further", FURTHER), ("held_back", HELD_BACK)]:
         if chosen := [name for name in names if name in asked or section in asked]:
             print(markdown([row(name) for name in chosen]), flush=True)
     if "size" in asked:

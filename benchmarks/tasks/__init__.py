@@ -14,8 +14,9 @@ Only "lander" needs more (gymnasium[box2d]).
 from .base import Result, Task, draw, soften
 from .control import CartPole, Hill, Lander, MountainCar, SwingUp
 from .operations import HIV, Inventory, Maintenance, Retention
+from .services import Dosing, Ferry, Offers, Seats, Servers
 
-__all__ = ["TASKS", "Result", "Task", "draw", "soften"]
+__all__ = ["FURTHER", "TASKS", "Result", "Task", "draw", "soften"]
 
 TASKS = {
     "hiv": HIV(),
@@ -27,4 +28,11 @@ TASKS = {
     "hill": Hill(),
     "mountain_car": MountainCar(),
     "swing_up": SwingUp(),
+}
+FURTHER = {
+    "seats": Seats(),
+    "dosing": Dosing(),
+    "servers": Servers(),
+    "offers": Offers(),
+    "ferry": Ferry(),
 }
