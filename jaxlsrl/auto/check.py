@@ -2,7 +2,8 @@
 
 Each half gives LSTDQ's value, on kernels that no candidate has used: a policy cannot have adapted
 to their errors. The standard error adds up each row's influence on that value, so it grows where a
-policy leans on few rows, or on states that the kernels fit badly.
+policy leans on few rows, or on states that the kernels fit badly. It is infinite if the backups of
+the policy diverge on these kernels: more ridge then gives a number, but a biased one.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,12 @@ from jaxlsrl.auto.sample import Sample, single
 from jaxlsrl.models.behaviour import Behaviour
 
 _UNKNOWNS = 600
+# A true backup shrinks errors by γ. These are shares of the way from γ to 1: up to the first a
+# fitted backup is left as it is, and past the second its value is no evidence at all.
+_STABLE, _DIVERGENT = 0.25, 0.75
 _STARTS = 20_000
 _NEGATIVE = (0.35, 0.65)  # over the positive weights: where doubt begins, and where it is total
+_LEAST_GAP = 2e-3  # what the power iteration can resolve
 _MORE_RIDGE = (0, 3, 10, 30, 100, 1000, 1e5)
 
 # From (T, d) scaled columns and (T, A) legal actions to (T, A) chances.
@@ -30,6 +35,7 @@ class _Value(NamedTuple):
     influence: np.ndarray  # (T,) how much the value changes with each row's reward
     residuals: np.ndarray  # (T,)
     prior: np.ndarray  # (m,) how much it changes with each unit of prior noise
+    divergent: bool
 
 
 class Check:
@@ -64,16 +70,16 @@ class Check:
         self.logger = [self._value(half, behaviour.chances) for half in (0, 1)]
 
     def __call__(self, policies: tuple[Acting, Acting]) -> Gain:
-        gain, variance, beyond = 0.0, 0.0, 0.0
+        gain, variance, beyond, known = 0.0, 0.0, 0.0, all(map(len, self.parts))
         for half, (part, logger) in enumerate(zip(self.parts, self.logger, strict=True)):
             policy = self._value(half, policies[1 - half])
             gain += (policy.value - logger.value) / 2
+            known &= not policy.divergent
             variance += _variance(part, policy, logger) / 4
             beyond = max(beyond, _extrapolated(policy.influence)) if part.onward.any() else beyond
         variance += (beyond * gain / 2) ** 2
         logged = (self.logger[0].value + self.logger[1].value) / 2
         level, unit = self.sample.level, self.sample.unit
-        known = all(map(len, self.parts))
         error = unit * variance**0.5 if known else np.inf
         return Gain(float(level + unit * logged), float(unit * gain), float(error))
 
@@ -93,9 +99,11 @@ class Check:
         start /= self.starts.count.sum()
 
         # Off policy, LSTDQ's solution can be one that backups flee from. More ridge ends that.
+        discount, excesses = part.onward.max(initial=0), []
         for extra in _MORE_RIDGE:
             gram = self.grams[half] + extra * self.ridge
-            if _contracts(gram, onward):
+            excesses.append((_growth(gram, onward) - discount) / max(1 - discount, _LEAST_GAP))
+            if excesses[-1] <= _STABLE:
                 break
         matrix = gram - onward
         u, adjoint = np.linalg.solve(matrix, rhs), np.linalg.solve(matrix.T, start)
@@ -104,19 +112,19 @@ class Check:
         residuals = part.logged_reward + (chances * (next_phi @ q)).sum(axis=1) - (phi @ q)[taken]
         influence = part.weight * (phi @ visits)[taken]
         prior = adjoint * np.sqrt((1 + extra) * np.diag(self.ridge))
-        return _Value(start @ u, influence, residuals, prior)
+        return _Value(start @ u, influence, residuals, prior, excesses[0] > _DIVERGENT)
 
 
-def _contracts(gram: np.ndarray, onward: np.ndarray) -> bool:
-    """Whether the backup u ← gram⁻¹ onward u stops growing, by power iteration."""
+def _growth(gram: np.ndarray, onward: np.ndarray) -> float:
+    """The spectral radius of the backup u ← gram⁻¹ onward u, by power iteration."""
     if not onward.any():
-        return True
+        return 0.0
     backup, u, growth = single(np.linalg.solve(gram, onward)), single(np.ones(len(gram))), []
-    for _ in range(200):
+    for _ in range(400):
         u = backup @ u
         growth.append(np.linalg.norm(u) + 1e-30)
         u /= growth[-1]
-    return bool(np.log(growth[100:]).mean() < 1e-4)
+    return float(np.exp(np.log(growth[200:]).mean()))
 
 
 def _extrapolated(influence: np.ndarray) -> float:

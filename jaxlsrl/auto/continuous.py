@@ -10,7 +10,7 @@ import numpy as np
 from jaxlsrl.auto import papers
 from jaxlsrl.auto.backups import Solver
 from jaxlsrl.auto.check import Acting, Check
-from jaxlsrl.auto.learner import Fit, Learner
+from jaxlsrl.auto.learner import Caution, Fit, Learner
 from jaxlsrl.auto.plans import Learned, Plan, ranking_of, values_of
 from jaxlsrl.auto.regression import Components, action_waves
 from jaxlsrl.auto.relevance import learn_relevance
@@ -27,8 +27,8 @@ from jaxlsrl.planners.core.solution import Solution, Status
 from jaxlsrl.policy import LinearPolicy, Preferences, linear_policy
 from jaxlsrl.rules import Rule
 
-# τ over the deviation of a backup's noise, from close to the log to nearly free of it.
-ANCHORS = (8.0, 1.5, 0.2, 0.015)
+# From close to the log to nearly free of it.
+LADDER = (Caution(8.0), Caution(1.5), Caution(0.2), Caution(0.02, 0.7), Caution(0.003, 0.3))
 _MOST_BACKUPS = 400
 _LARGE = 25_000  # rows
 _FOLLOWS_EACH_ROW = 100.0  # a prior variance, over that of the noise
@@ -92,20 +92,21 @@ class ContinuousSearch:
         rarest = supports.min(axis=1)
         random = rarest.mean() > -0.5 and (rarest < -2).mean() < 0.05  # no policy to keep to
         sharp = self._learner(SHARP, random)
-        plans = self._ladder(sharp, (0.0,) if random else ANCHORS, thorough)
+        ladder = (Caution(0.0),) if random else LADDER
+        plans = self._ladder(sharp, ladder, thorough)
         trials = list(plans)
         best = best_supported(trials)
 
         # With nearly certain outcomes and no firm anchor, a policy passes between and beyond the
         # rows. No held-out row can judge it there, so two kinds of kernel share the decision.
         certain = sharp.posterior.variances[0, 1] > _FOLLOWS_EACH_ROW
-        roaming = certain and best.caution * supports.mean() > -0.5
+        sparse = sharp.components.kernels.spacing() * SHARP.width > _SPARSE
+        close = sharp.posterior.noise < _CLOSE_FIT * self.start.targets.std()
+        roaming = certain and best.caution * supports.mean() > -0.5 and (close or not sparse)
         if roaming or thorough:
-            sparse = sharp.components.kernels.spacing() * SHARP.width > _SPARSE
-            close = sharp.posterior.noise < _CLOSE_FIT * self.start.targets.std()
             family = TREND if sparse and close else FINE  # then extrapolation is the larger error
             smooth = self._learner(family, random)
-            plan = self._backups(smooth, best.caution, self.start.targets, 1.5)[0]
+            plan = self._backups(smooth, ladder[trials.index(best)], self.start.targets, 1.5)[0]
             plan = plans[best].blended(plan, family.share)
             trials.append(self._trial("fqi", f"{SHARP.name} and {family.name}", best.caution, plan))
             best = unless_beaten(trials[-1], best) if roaming else unless_beaten(best, trials[-1])
@@ -132,29 +133,29 @@ class ContinuousSearch:
         return Learner(self.rng, *arguments, family.unknowns, family.largest_variance, explored)
 
     def _ladder(
-        self, learner: Learner, anchors: Sequence[float], thorough: bool
+        self, learner: Learner, ladder: Sequence[Caution], thorough: bool
     ) -> dict[Trial, Plan]:
-        """A trial for each anchor in turn, for as long as the log can judge them."""
+        """A trial for each caution in turn, for as long as the log can judge them."""
         targets, plans = self.start.targets, dict[Trial, Plan]()
-        for anchor in anchors:
-            plan, targets = self._backups(learner, anchor, targets, 1.0 if plans else 1.5)
-            trial = self._trial("fqi", SHARP.name, anchor, plan)
+        for caution in ladder:
+            plan, targets = self._backups(learner, caution, targets, 1.0 if plans else 1.5)
+            trial = self._trial("fqi", SHARP.name, caution.anchor, plan)
             plans[trial] = plan
-            self.tick(0.2 / len(anchors))
+            self.tick(0.2 / len(ladder))
             lost = trial.gain.error > 3 * self.sample.unit * targets.std()
-            fallen = trial.gain.low < 0 and (lost or best_supported(list(plans)).gain.low > 0)
-            if fallen and not thorough:
+            beaten = trial.gain.high < best_supported(list(plans)).gain.low
+            if trial.gain.low < 0 and (lost or beaten) and not thorough:
                 break
         return plans
 
     def _backups(
-        self, learner: Learner, anchor: float, targets: np.ndarray, horizons: float
+        self, learner: Learner, caution: Caution, targets: np.ndarray, horizons: float
     ) -> tuple[Plan, np.ndarray]:
         """The plan of fitted Q-iteration from these targets, and the targets that it ends with."""
 
         def fit(solver: Solver, targets: np.ndarray, horizons: float) -> Fit:
             backups = min(horizons * self.sample.horizon, _MOST_BACKUPS)
-            return learner.fit(solver, anchor, targets, backups, lambda: self.tick(0))
+            return learner.fit(solver, caution, targets, backups, lambda: self.tick(0))
 
         def ranking(fit: Fit, half: int) -> np.ndarray:
             return ranking_of(learner.components, fit.cautious[half], fit.tau[half])

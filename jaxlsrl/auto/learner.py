@@ -19,6 +19,13 @@ _ORDINARY = 3.0  # times the median leverage
 _SETTLED = 2e-3  # movement of Q in a round of backups, over the noise
 
 
+class Caution(NamedTuple):
+    """What a policy pays for leaving the log."""
+
+    anchor: float  # τ, over the deviation of a backup's noise
+    doubt: float = 1.0  # how many posterior deviations are taken off Q
+
+
 class Fit(NamedTuple):
     """A Q function for each half of the log. They are equal if the halves were pooled."""
 
@@ -118,13 +125,15 @@ class Learner:
     def fit(
         self,
         solver: Solver,
-        anchor: float,
+        caution: Caution,
         targets: np.ndarray,
         backups: float,
         tick: Callable[[], object],
     ) -> Fit:
         """Backs up from (T,) `targets` until Q settles, or about `backups` times."""
         host, targets, done = jax.device_get(solver), targets.copy(), 0
+        host = host._replace(doubt=single(caution.doubt * host.doubt))
+        solver, anchor = solver._replace(doubt=jax.device_put(host.doubt)), caution.anchor
         weights, rounds = self._regressed(host, targets), []
         while True:
             scales = self._scales(host.pooling, targets, weights)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlsrl.auto.learner import Learner, Start
+from jaxlsrl.auto.learner import Caution, Learner, Start
 from jaxlsrl.auto.regression import Components, Design, Sums, first_variances, regress
 from jaxlsrl.auto.sample import Sample, single
 from jaxlsrl.features.from_log import kernels, sample_rows
@@ -16,7 +16,7 @@ _UNKNOWNS = 400
 _ROWS = 60_000
 _WIDTH = 1.0
 _LARGEST_VARIANCE = 10.0
-_ANCHOR = 2.0
+_CAUTION = Caution(2.0)
 
 
 def learn_relevance(
@@ -39,7 +39,7 @@ def learn_relevance(
     for _ in range(ROUNDS):
         learner = Learner(rng, sample, support, components(), start, _UNKNOWNS, _LARGEST_VARIANCE)
         fit = learner.fit(
-            learner.pooled, _ANCHOR, start.targets, min(sample.horizon / 3, 60), lambda: tick(0)
+            learner.pooled, _CAUTION, start.targets, min(sample.horizon / 3, 60), lambda: tick(0)
         )
         start = Start(fit.targets, learner.posterior.variances, waves)
         probes = sample[sample_rows(rng, sample.weight, 3000)]

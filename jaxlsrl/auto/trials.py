@@ -30,15 +30,15 @@ class Search(NamedTuple):
 
 
 def best_supported(ladder: Sequence[Trial]) -> Trial:
-    """The trial with the largest gain that is beyond doubt; failing that, the first.
+    """Of the trials whose gain is beyond doubt, the largest less one error; or else the first.
 
     The `ladder` runs from the most cautious to the boldest. A bolder policy is no easier to judge,
     so an error below that of an earlier trial is taken for luck.
     """
     errors = np.fmax.accumulate([trial.gain.error for trial in ladder])
-    lows = [x.gain._replace(error=error).low for x, error in zip(ladder, errors, strict=True)]
-    best = max(range(len(ladder)), key=lows.__getitem__)
-    return ladder[best if lows[best] > 0 else 0]
+    gains = {x: x.gain._replace(error=error) for x, error in zip(ladder, errors, strict=True)}
+    scores = {x: gain.estimate - gain.error for x, gain in gains.items() if gain.low > 0}
+    return max(scores, key=scores.__getitem__, default=ladder[0])
 
 
 def unless_beaten(holder: Trial, *challengers: Trial) -> Trial:

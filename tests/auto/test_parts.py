@@ -1,6 +1,7 @@
 """What the automatic fit is made of, against independent truths. Little here compiles."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 import jaxlsrl as lsrl
 from jaxlsrl.auto import regression
+from jaxlsrl.auto.check import Check
+from jaxlsrl.auto.learner import Start
 from jaxlsrl.auto.plans import Plan
 from jaxlsrl.auto.report import Gain
 from jaxlsrl.auto.sample import sample_of
@@ -70,8 +73,9 @@ def test_only_a_gain_beyond_doubt_moves_the_choice():
     def trials(*gains):
         return [Trial("fqi", "", 1.0, Gain(0, *gain), list) for gain in gains]
 
-    ladder = trials((1, 0.1), (3, 0.5), (9, 4), (np.nan, np.nan))
+    ladder = trials((1, 0.1), (3, 0.5), (9, 5), (np.nan, np.nan))
     assert best_supported(ladder) is ladder[1]
+    assert best_supported(bolder := trials((3, 0.5), (9, 4))) is bolder[1]
     assert best_supported(unproven := trials((0, 1), (3, 2))) is unproven[0]
     assert best_supported(lucky := trials((60, 60), (80, 10))) is lucky[0]
     assert unless_beaten(ladder[0], *ladder[1:]) is ladder[1]
@@ -108,3 +112,24 @@ def test_wide_gaussians_never_hold_rows_by_centers_by_columns():
     expected = np.exp(-0.5 * (((offsets - period * offsets.round()) / width) ** 2).sum(axis=-1))
     np.testing.assert_allclose(program.compile()(obs), expected, rtol=1e-5)
     assert not any(shape in program.as_text() for shape in ["64x99x50", "64x50x99", "99x64x50"])
+
+
+@pytest.mark.parametrize("discount, judged", [(0.4, True), (0.9, False)])
+def test_a_policy_whose_backups_diverge_is_not_judged(discount, judged):
+    """Tsitsiklis & Van Roy's example: a feature that doubles on each step diverges past γ = 1/2."""
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.choice([-1, 1], (400, 1)))
+    data = lsrl.Transitions(x, np.zeros(400, int), x[:, 0], 2 * x, num_actions=1)
+    sample = dataclasses.replace(sample_of(data, discount), x=x, next_x=2 * x)
+    made = regression.Components.of(rng, kernels(rng, x, 2), x)
+
+    class Line(regression.Components):
+        def __call__(self, x):
+            return np.c_[np.ones(len(x)), x, 0 * x].astype(np.float32)
+
+    def always(x, legal):
+        return np.ones((len(x), 1))
+
+    start = Start(sample.reward, regression.first_variances(1), np.ones((1, 1), np.float32))
+    check = Check(sample, SimpleNamespace(chances=always), Line(**vars(made)), start, 100.0)
+    assert np.isfinite(check((always, always)).error) == judged
