@@ -1,6 +1,7 @@
 """What a feature map is, and how the library calls one."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
@@ -121,6 +122,10 @@ def dense(features: FeatureMap, obs: Numbers) -> Array:
     """
     features, obs = as_feature_map(features), jnp.asarray(obs)
     like = output_of(features, obs)
+    if is_built_in(features) and hasattr(features, "columns"):
+        # With the rows along the last axis, the loops over them are long enough to vectorise.
+        flat = as_floating(obs).reshape(len(obs), math.prod(obs.shape[1:]))
+        return _by_column(features, isolated(jnp.asarray, flat.T)).T
     if not isinstance(like, Sparse) and like.size <= NARROW:
         # Recomputed in reverse mode, since a conditional would write out every intermediate.
         return isolated(_recomputed, obs, features)
@@ -133,6 +138,9 @@ def dense(features: FeatureMap, obs: Numbers) -> Array:
 
 _recomputed = cast(
     Callable[..., Array], jax.checkpoint(lambda obs, f: evaluate(f, obs), prevent_cse=False)
+)
+_by_column = cast(
+    Callable[..., Array], jax.checkpoint(lambda f, obs: f.columns(obs), prevent_cse=False)
 )
 
 

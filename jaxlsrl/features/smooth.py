@@ -34,13 +34,17 @@ class RBF:
     constant: bool = static()
 
     def __call__(self, obs: Array) -> Array:
-        obs = flat_observation(obs, self.centers.shape[1], "rbf")
-        # The constant is a Gaussian of infinite width, which spares a slow concatenation.
-        first = ((int(self.constant), 0), (0, 0))
-        centers = jnp.pad(self.centers, first).T
-        sharpness = jnp.pad(jnp.broadcast_to(1 / self.width, self.centers.shape), first).T
+        return self.columns(flat_observation(obs, self.centers.shape[1], "rbf"))
 
-        columns = _Dimensions(obs, centers, sharpness, self.period)
+    def columns(self, obs: Array) -> Array:
+        """The (n, ...) features of (d, ...) observations."""
+        # The constant is a Gaussian of infinite width, which spares a slow concatenation.
+        first, batch = ((int(self.constant), 0), (0, 0)), range(2, obs.ndim + 1)
+        centers, sharpness = (
+            jnp.expand_dims(jnp.pad(x, first).T, batch)
+            for x in jnp.broadcast_arrays(self.centers, 1 / self.width)
+        )
+        columns = _Dimensions(obs[:, None], centers, sharpness, self.period)
         if len(obs) <= _UNROLLED_DIMENSIONS:
             return jnp.exp(-0.5 * columns.squared_distances())
 

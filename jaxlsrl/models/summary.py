@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxlsrl._jax.platforms import NARROW
+from jaxlsrl._jax.platforms import NARROW, isolated
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.transforms import jit_problem
 from jaxlsrl.checks import is_concrete
@@ -231,10 +231,11 @@ def _factors(
     weight = rows.weight if tile[1] is None else rows.weight * tile[1]
     counted &= weight > 0
     root = jnp.where(counted, jnp.sqrt(jnp.where(counted, weight, 1)), 0)
+    root, onward = isolated(lambda *x: x, root, root * rows.onward(discount))
     blocks = [
         jnp.stack([root, root * (rows.reward - origin)]),
-        *whitening.in_blocks(root[:, None] * rows.obs, for_x),
-        *whitening.in_blocks((root * rows.onward(discount))[:, None] * rows.next_obs, for_y),
+        *whitening.in_blocks(root * rows.obs.T, for_x),
+        *whitening.in_blocks(onward * rows.next_obs.T, for_y),
     ]
     if for_x is not None or rows.obs.shape[1] <= NARROW:  # joining would transpose wide stored rows
         blocks[:2] = [jnp.vstack(blocks[:2])]

@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlsrl._jax import loops
+from jaxlsrl._jax.platforms import isolated
 from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
@@ -18,7 +19,6 @@ from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.precision import positive_or_one
 
 R = TypeVar("R")
-_Signed = tuple[list[list[Array]], Array]
 
 
 class Survey(NamedTuple):
@@ -41,11 +41,8 @@ def survey(
     n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
     indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
 
-    def sketched(total: _Signed) -> _Signed:
-        return jax.tree.map(partial(whitening.sketch, n=n), total[0]), total[1]
-
-    signed = Partial(partial(_signed_rows, may_be_one_hot(features, n)), read)
-    sides, dense_tiles = tiles.sum_rows(signed, indexed, real, n, finish=sketched)
+    sketched = Partial(partial(_sketched, may_be_one_hot(features, n)), read)
+    sides, dense_tiles = tiles.sum_rows(sketched, indexed, real, n)
     sketch, ones = map(jnp.vstack, sides)
     total = positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
     one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
@@ -76,10 +73,10 @@ def _unit(sketch: Array, ones: Array) -> Array:
     )
 
 
-def _signed_rows(
+def _sketched(
     may_be_table: bool, read: Callable[[R], Rows], tile: tuple[R, Array], filled: Array
-) -> _Signed:
-    """A tile's φ(s) and φ(s') with random signs, the signs alone, and 1 unless all are one-hot."""
+) -> tuple[list[list[Array]], Array]:
+    """Sketches of a tile's φ(s) and φ(s'), and of ones in their place; and 1 unless one-hot."""
     rows, index = read(tile[0]), tile[1]
     weight = jnp.where(filled, rows.weight, 0)
     signs = [
@@ -96,6 +93,9 @@ def _signed_rows(
     if may_be_table:
         maybe = loops.any_in_batch(one_hot(rows.obs[:1]))
         verdict = loops.cond(maybe, one_hot, lambda *_: no, rows.obs, rows.next_obs)
-    return [[signs[0] * rows.obs, signs[1] * rows.next_obs], signs], 1 - verdict.astype(
-        weight.dtype
-    )
+
+    def sketch(*signed: Array) -> list[list[Array]]:
+        return jax.tree.map(partial(whitening.sketch, n=len(signed[0])), [[*signed[:2]], [*signed[2:]]])
+
+    sketches = isolated(sketch, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs[0][None], signs[1][None])
+    return sketches, 1 - verdict.astype(weight.dtype)

@@ -150,20 +150,18 @@ def sum_rows(
     wanted: Array,
     width: int,
     few: bool = False,
-    finish: Callable[[T], T] = lambda total: total,
 ) -> T:
     """The sum of `function` over tiles that cover the wanted rows, each about `width` wide.
 
-    If `few` rows are wanted as a rule, they are first packed together. Terms whose shapes follow
-    the size of a tile need a `finish`, which gives their total fixed ones.
+    If `few` rows are wanted as a rule, they are first packed together.
     """
     size = min(_tile_size(width), 512 * max(len(wanted) // 8192, 1)) if few else _tile_size(width)
     if len(wanted) <= 2 * size:
-        return finish(function(rows, jnp.ones_like(wanted)))
+        return function(rows, jnp.ones_like(wanted))
 
     def total(size: int) -> T:
         tiling = (packed if few else in_place)(wanted, size)
-        return finish(jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling)))
+        return jax.tree.map(lambda x: x[0], sum_tiles(function, rows, tiling))
 
     return in_tiles(total, size, len(wanted), width)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.platforms import NARROW, isolated
 from jaxlsrl.numerics.precision import power_of_two, scramble
 
 # No direction is magnified beyond this share of its columns' size, or rounding would pass for data.
@@ -19,13 +20,13 @@ _BLOCK = 128  # narrower blocks save operations, but multiply more slowly
 
 
 def random_signs(weight: Array, index: Array) -> Array:
-    """A (T, 1) factor for each row v, such that any sums of rows roughly keep Σ weight · v vᵀ.
+    """A (T,) factor for each row v, such that any sums of rows roughly keep Σ weight · v vᵀ.
 
     The factors follow `index`. Their sizes vary as well as their signs, so that equal rows cannot
     cancel.
     """
     uniform = scramble(index).astype(weight.dtype) / 2.0**32 - 0.5
-    return (jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75)))[:, None]
+    return jnp.sqrt(weight) * (uniform + jnp.where(uniform < 0, -0.75, 0.75))
 
 
 def sketch_rows(n: int) -> int:
@@ -33,13 +34,10 @@ def sketch_rows(n: int) -> int:
 
 
 def sketch(signed: Array, n: int) -> Array:
-    """Adds rows that have `random_signs` into about 4n buckets, for n features."""
-    rows, width = signed.shape
-    buckets = min(sketch_rows(n), rows)
-    bucket = lax.rem(jnp.arange(rows, dtype=jnp.int32), jnp.int32(buckets))
-    return (
-        jnp.zeros((buckets, width), signed.dtype).at[bucket].add(signed, mode="promise_in_bounds")
-    )
+    """Adds (k, T) vectors that have `random_signs` into about 4n rows, for n features."""
+    buckets = min(sketch_rows(n), signed.shape[1])
+    padded = jnp.pad(signed, ((0, 0), (0, -signed.shape[1] % buckets)))
+    return padded.reshape(len(signed), -1, buckets).sum(axis=1).T
 
 
 def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None = None) -> Array:
@@ -72,20 +70,22 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
 
 def apply(whitener: Array, vectors: Array) -> Array:
     """`vectors @ whitener`."""
-    return jnp.vstack(in_blocks(vectors, whitener)).T
+    if len(whitener) <= NARROW:  # left to itself, XLA would take the product along the short axis
+        return isolated(lambda columns, w: w.T @ columns, vectors.T, whitener).T
+    return jnp.vstack(in_blocks(vectors.T, whitener)).T
 
 
-def in_blocks(vectors: Array, whitener: Array | None) -> list[Array]:
-    """`(vectors @ whitener).T` in blocks of rows, which skip the zeros of a wide whitener.
+def in_blocks(columns: Array, whitener: Array | None) -> list[Array]:
+    """`whitener.T @ columns` in blocks of rows, which skip the zeros of a wide whitener.
 
-    Without a whitener, the vectors are only split.
+    Without a whitener, the (n, T) columns are only split.
     """
-    n = vectors.shape[1]
+    n = len(columns)
     count = min(max(n // _BLOCK, 1), 4)
     edges = itertools.pairwise(n * i // count for i in range(count + 1))
     if whitener is None:
-        return [vectors[:, i:j].T for i, j in edges]
-    return [whitener[:j, i:j].T @ vectors[:, :j].T for i, j in edges]
+        return [columns[i:j] for i, j in edges]
+    return [whitener[:j, i:j].T @ columns[:j] for i, j in edges]
 
 
 def invert(triangle: Array) -> Array:

@@ -55,7 +55,9 @@ def test_long_sums_are_compensated():
 def test_whitener_is_triangular_and_roughly_whitens():
     rng = np.random.default_rng(0)
     vectors = np.vander(rng.uniform(1, 50, 5000), 5, increasing=True).astype(np.float32)
-    sketch = whitening.sketch(vectors * whitening.random_signs(jnp.ones(5000), jnp.arange(5000)), 5)
+    sketch = whitening.sketch(
+        vectors.T * whitening.random_signs(jnp.ones(5000), jnp.arange(5000)), 5
+    )
     whitener = np.asarray(whitening.whitener(sketch / 5000**0.5), float)
     assert (np.diag(whitener) > 0).all() and not np.tril(whitener, -1).any()
     assert np.linalg.cond(vectors @ whitener) < 4
