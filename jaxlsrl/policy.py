@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxlsrl._jax.programs import may_pad, padded_size
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import jit
 from jaxlsrl._jax.types import Numbers, Scalar
@@ -19,7 +20,7 @@ from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Observations, Space
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.features.combine import Precomputed
+from jaxlsrl.features.combine import Precomputed, may_be_one_hot
 from jaxlsrl.numerics.precision import as_floating
 from jaxlsrl.rules import Rule, allowed_actions, greedy, make_rule, over_actions, tried_here
 
@@ -240,7 +241,7 @@ def probabilities_of(policy: Policy, obs: Array, legal: Array | None) -> Array:
 @jit
 def draw(key: Array, probabilities: Array) -> Array:
     """An index drawn along the last axis, or −1 where the probabilities are NaN."""
-    action = jax.random.categorical(key, jnp.log(probabilities)).astype(jnp.int32)
+    action = jax.random.categorical(for_one_draw(key), jnp.log(probabilities)).astype(jnp.int32)
     return jnp.where(jnp.isnan(probabilities).any(axis=-1), -1, action)
 
 
@@ -256,10 +257,12 @@ def _assess(policy: LinearPolicy, obs: Array, legal: Array | None) -> tuple[Arra
     shape = (*whole.shape, policy.num_actions)
     if legal is not None:
         legal = jnp.broadcast_to(legal, shape).reshape(-1, policy.num_actions)
-    scores, allowed = base.dot(phi, policy.ranking), allowed_actions(phi, policy.tried, legal)
+    local = may_be_one_hot(policy.features, policy.weights.shape[-1])
+    scores = base.dot(phi, policy.ranking)
+    allowed = allowed_actions(phi, policy.tried, legal, local)
     defined = over_actions(jnp.logical_and, jnp.isfinite(scores))
     defined &= over_actions(jnp.logical_or, allowed)
-    if policy.preferences is not None:
+    if local and policy.preferences is not None:
         scores = jnp.where(_seen(policy, phi), scores, policy.preferences.fallback)
     return scores.reshape(shape), allowed.reshape(shape), whole & defined.reshape(whole.shape)
 

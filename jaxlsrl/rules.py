@@ -41,20 +41,29 @@ def greedy(q: Array, allowed: Array | bool = True) -> Array:
 
 
 @standard_numerics
-def allowed_actions(phi: Array | Sparse, tried: Array, legal: Array | None = None) -> Array:
-    """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all."""
+def allowed_actions(
+    phi: Array | Sparse, tried: Array, legal: Array | None = None, local: Array | bool = True
+) -> Array:
+    """(T, A): the legal actions tried in each state; failing that, anywhere; failing that, all.
+
+    `local` is a plain False if no feature can tell where an action was tried.
+    """
     values = base.values_of(phi)
     legal = jnp.ones((values.shape[0], len(tried)), bool) if legal is None else legal
+    if local is False:
+        return _narrowed(legal, tried.any(axis=1))
 
     def narrow(allowed: Array) -> Array:
         states = jax.lax.stop_gradient(phi)
         here = map_rows(Partial(tried_here, tried), states, values.shape[1])
-        for preferred in (tried.any(axis=1), here):
-            narrowed = allowed & preferred
-            allowed = jnp.where(over_actions(jnp.logical_or, narrowed)[:, None], narrowed, allowed)
-        return allowed
+        return _narrowed(_narrowed(allowed, tried.any(axis=1)), here)
 
     return loops.cond(loops.any_in_batch(~tried.all()), narrow, lambda allowed: allowed, legal)
+
+
+def _narrowed(allowed: Array, preferred: Array) -> Array:
+    both = allowed & preferred
+    return jnp.where(over_actions(jnp.logical_or, both)[:, None], both, allowed)
 
 
 def tried_here(tried: Array, phi: Array | Sparse) -> Array:

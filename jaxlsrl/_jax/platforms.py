@@ -8,7 +8,6 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.programs import steps_of
@@ -105,23 +104,6 @@ def isolated(function: Callable[..., T], first: Array, *others: PyTree) -> T:
         return loops.cond(never, zeros, function, first, *others)
 
     return by_platform(first, *others, cpu=fenced, accelerator=function)
-
-
-@jax.jit  # so that each size is traced once
-def lu_solve(matrix: Array, rhs: Array) -> Array:
-    """`matrix⁻¹ rhs`. A GPU batches the factorisation only if the matrix is square."""
-
-    def augmented(matrix: Array, rhs: Array) -> Array:  # LAPACK then pivots, where JAX would loop
-        factored = lax.linalg.lu(jnp.column_stack([matrix, rhs]))[0]
-        upper, eliminated = factored[:, : len(matrix)], factored[:, len(matrix) :]
-        return solve_triangular(upper, eliminated).reshape(rhs.shape)
-
-    def square(matrix: Array, rhs: Array) -> Array:
-        factors, _, order = lax.linalg.lu(matrix)
-        eliminated = solve_triangular(factors, rhs[order], lower=True, unit_diagonal=True)
-        return solve_triangular(factors, eliminated)
-
-    return by_platform(matrix, rhs, cpu=loops.sequential(augmented), accelerator=square)
 
 
 # On a CPU, XLA compiles a loop over scalars into one native loop, which is five to ten times as

@@ -3,11 +3,8 @@
 Inside a user's `jit` the program is theirs, and none of this applies.
 """
 
-import contextlib
 import functools
-import importlib
 import math
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, cast
@@ -15,7 +12,6 @@ from typing import TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import threadpoolctl
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, get_opaque_trace_state, jaxprs_in_params
 
@@ -26,11 +22,7 @@ T = TypeVar("T")
 # A process that keeps some 240 fits' programs runs out of memory maps, and crashes.
 _MOST_PROGRAMS = 96
 
-# JAX 0.10 factorises with SciPy's OpenBLAS, whose workers spin for 0.1 s after each threaded call,
-# on the cores that the rest of a fit needs. It starts them from this order of a factorisation or
-# this many entries of a triangular solve, and from the last order on it is worth them.
-_THREADED_ORDER, _THREADED_SOLVE, _WORTH_THREADS = 64, 576, 1300
-# Its older code generator compiles a third faster, and only long scatters run more slowly.
+# JAX 0.10's older code generator compiles a third faster, and only long scatters run more slowly.
 _QUICK_COMPILE, _LONG_SCATTER = {"xla_cpu_use_fusion_emitters": False}, 20_000
 
 with jax.core.eval_context():
@@ -74,19 +66,13 @@ class Program:
 
     def __init__(self, function: Callable[..., PyTree], args: Sequence[PyTree]) -> None:
         own = functools.wraps(function)(lambda *x: function(*x))  # JAX's caches hold it weakly
-        self.jitted, self._serial = jax.jit(own), False
-        if jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu":
-            order, solve, scatter = _extents(self.jitted.trace(*args).jaxpr.jaxpr)
-            threaded = order >= _THREADED_ORDER or solve >= _THREADED_SOLVE
-            self._serial = threaded and order < _WORTH_THREADS
-            if scatter <= _LONG_SCATTER:
-                self.jitted = jax.jit(own, compiler_options=_QUICK_COMPILE)
+        self.jitted = jax.jit(own)
+        old_cpu = jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
+        if old_cpu and _longest_scatter(self.jitted.trace(*args).jaxpr.jaxpr) <= _LONG_SCATTER:
+            self.jitted = jax.jit(own, compiler_options=_QUICK_COMPILE)
 
     def __call__(self, *args: PyTree) -> PyTree:
-        if not self._serial:
-            return self.jitted(*args)
-        with _serial_blas():
-            return jax.block_until_ready(self.jitted(*args))
+        return self.jitted(*args)
 
     def bytes_needed(self, *args: PyTree) -> int:
         """The compiler's account of the working memory and the results, or 0 if it gives none."""
@@ -104,8 +90,7 @@ class Program:
         places = [tuple(x.sharding for x in jax.tree.leaves(args)) for args in calls]
         examples = dict(zip(places, calls, strict=True))
         compiled = {at: self.jitted.lower(*args).compile() for at, args in examples.items()}
-        limit = _serial_blas if self._serial else contextlib.nullcontext
-        with limit(), ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(lambda at, args: finish(compiled[at](*args)), places, calls))
 
 
@@ -134,49 +119,8 @@ def steps_of(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             seen.update(inner)
 
 
-def _extents(jaxpr: Jaxpr) -> tuple[int, int, int]:
-    """The sizes of a program's largest factorisation, triangular solve and scattered sum."""
-    order, solve, scatter = 0, 0, 0
-    for step in steps_of(jaxpr):
-        name, types = step.primitive.name, [cast(ShapedArray, x.aval) for x in step.invars]
-        if name in ("lu", "qr", "cholesky"):
-            order = max(order, min(types[0].shape[-2:]))
-        elif name == "triangular_solve":
-            solve = max(solve, math.prod(types[1].shape[-2:]))
-        elif name == "scatter-add" and types[0].dtype.kind == "f":
-            scatter = max(scatter, math.prod(types[1].shape[:-1]))
-    return order, solve, scatter
-
-
-class _SerialBlas:
-    """Holds OpenBLAS to one thread until the last of any overlapping uses ends."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @functools.cached_property
-    def _libraries(self) -> list[threadpoolctl.LibController]:
-        importlib.import_module("scipy.linalg")  # JAX 0.10 needs it, but loads it only to compile
-        return threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
-
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._before = [library.num_threads for library in self._libraries]
-                self._set([1] * len(self._before))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._set(self._before)
-
-    def _set(self, counts: list[int]) -> None:
-        for library, count in zip(self._libraries, counts, strict=True):
-            library.set_num_threads(count)
-
-
-_serial_blas = _SerialBlas()
+def _longest_scatter(jaxpr: Jaxpr) -> int:
+    """How many terms a program's longest scattered sum has."""
+    sums = (step.invars for step in steps_of(jaxpr) if step.primitive.name == "scatter-add")
+    types = ([cast(ShapedArray, x.aval) for x in inputs] for inputs in sums)
+    return max((math.prod(x[1].shape[:-1]) for x in types if x[0].dtype.kind == "f"), default=0)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.envs.base import Environment, Outcome
@@ -91,7 +92,7 @@ class Bicycle(Environment[Array]):
     def step(self, key: Array, state: Array, action: Array) -> Outcome[Array]:
         steer, steer_rate, tilt, tilt_rate, heading, x, y = state
         turn, shift = jnp.array([[0, -1, 1, 0, 0], [0, 0, 0, -1, 1]], state.dtype)[:, action]
-        noise = jax.random.uniform(key, dtype=state.dtype, minval=-1.0, maxval=1.0)
+        noise = jax.random.uniform(for_one_draw(key), dtype=state.dtype, minval=-1.0, maxval=1.0)
         lean, spin = self.lean * shift + self.noise_scale * noise, self.speed / _TYRE_RADIUS
 
         # Euler's method, with the rates first. The spinning tyres couple tilt and steering.

@@ -10,6 +10,7 @@ from jax import Array
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import standard_numerics
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.transitions import Transitions
@@ -114,7 +115,7 @@ class FiniteMDP(Environment[Array]):
 def _draw(key: Array, probabilities: Array) -> Array:
     """One uniform number and a running sum, where `categorical` would need a number a state."""
     running = jnp.cumsum(probabilities)
-    point = (1 - jax.random.uniform(key, dtype=running.dtype)) * running[-1]
+    point = (1 - jax.random.uniform(for_one_draw(key), dtype=running.dtype)) * running[-1]
     return jnp.argmax((running >= point) & (probabilities > 0)).astype(jnp.int32)
 
 

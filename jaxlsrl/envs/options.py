@@ -12,6 +12,7 @@ from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import with_derivative
 from jaxlsrl._jax.functions import freeze
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import as_float, in_range, require_count, require_in_range
 from jaxlsrl.envs import simulate
@@ -103,7 +104,7 @@ class WithOptions(Environment[PyTree]):
         chances = jnp.array(
             [jnp.reshape(x.stop(self.observe(state)), ()) for x in self.options], float
         )
-        stops = jax.random.uniform(key) < chances[action - self.primitives]
+        stops = jax.random.uniform(for_one_draw(key)) < chances[action - self.primitives]
         return stops | (action < self.primitives)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsrl._jax.pytree import pytree, static
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.types import Scalar
 from jaxlsrl.envs.base import Environment, Outcome
 from jaxlsrl.features.smooth import RBF, grid, rbf
@@ -58,6 +59,7 @@ class Pendulum(Environment[Array]):
         return jax.random.uniform(key, (2,), minval=-0.2, maxval=0.2)
 
     def step(self, key: Array, state: Array, action: Array) -> Outcome[Array]:
+        key = for_one_draw(key)
         if self.noise == "gaussian":
             noise = jax.random.normal(key, dtype=state.dtype)
         else:

@@ -12,6 +12,7 @@ from jax import Array
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import with_derivative
 from jaxlsrl._jax.programs import untraced
+from jaxlsrl._jax.random import for_one_draw
 from jaxlsrl._jax.transforms import jit, jit_problem
 from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.data.transitions import Transitions
@@ -91,7 +92,7 @@ def choose(key: Array, env: Environment[T], policy: Policy | None, state: T) -> 
         if (indices != np.arange(len(indices))).any():
             action = jnp.where(action < 0, action, jnp.asarray(indices)[action])
     elif legal is None:
-        action = (jax.random.uniform(key) * env.num_actions).astype(jnp.int32)
+        action = (jax.random.uniform(for_one_draw(key)) * env.num_actions).astype(jnp.int32)
     else:
         action = draw(key, legal / legal.sum())
     return action

@@ -152,7 +152,7 @@ def values_of(phi: Array | Sparse) -> Array:
 def dot(phi: Array | Sparse, weights: Array) -> Array:
     """(T, n) features times (A, n) weights, giving (T, A)."""
     if not isinstance(phi, Sparse):
-        return phi @ weights.T
+        return (weights @ phi.T).T  # the long axis is then the one that is vectorised
     if phi.indices.shape[1] > NARROW:
         return (weights.T[phi.indices] * phi.values[..., None]).sum(axis=-2)
     # Written out, the terms fuse into one loop, which is six times as fast.

@@ -13,6 +13,7 @@ from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.types import Numbers
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap, Sparse
+from jaxlsrl.features.smooth import RBF, Cosines, Polynomial
 from jaxlsrl.numerics.precision import as_floating
 
 
@@ -135,3 +136,13 @@ def standardize(obs: Numbers, weight: Numbers | None = None) -> Standardization:
     mean = jnp.average(offsets, axis=0, weights=weight)
     variance = jnp.average((offsets - mean) ** 2, axis=0, weights=weight)
     return Standardization(anchor + mean, jnp.where(variance == 0, jnp.inf, variance) ** -0.5)
+
+
+def may_be_one_hot(features: FeatureMap, n: int) -> bool:
+    """False for the smooth maps that have a constant beside their other features."""
+    if isinstance(features, Composition):
+        return may_be_one_hot(features.stages[-1], n)
+    smooth = isinstance(features, Cosines | Polynomial) or (
+        isinstance(features, RBF) and features.constant
+    )
+    return n == 1 or not smooth

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax.derivatives import standard_numerics
+from jaxlsrl._jax.factorizations import solve_triangular
 from jaxlsrl._jax.pytree import pytree, static
 from jaxlsrl._jax.registry import saved_as
 from jaxlsrl._jax.transforms import jit, jit_problem
@@ -17,24 +17,13 @@ from jaxlsrl._jax.types import PyTree, Scalar
 from jaxlsrl.checks import is_concrete
 from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
-from jaxlsrl.features.combine import Composition
-from jaxlsrl.features.smooth import RBF, Cosines, Polynomial
+from jaxlsrl.features.combine import may_be_one_hot
 from jaxlsrl.models import durations
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
-
-
-def may_be_one_hot(features: FeatureMap, n: int) -> bool:
-    """False for the smooth maps that have a constant beside their other features."""
-    if isinstance(features, Composition):
-        return may_be_one_hot(features.stages[-1], n)
-    smooth = isinstance(features, Cosines | Polynomial) or (
-        isinstance(features, RBF) and features.constant
-    )
-    return n == 1 or not smooth
 
 
 @saved_as("traits")

@@ -8,8 +8,8 @@ from typing import TypedDict, Unpack
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.factorizations import solve_triangular
 from jaxlsrl._jax.loops import either
 from jaxlsrl._jax.programs import pad
 from jaxlsrl._jax.pytree import pytree

@@ -14,7 +14,8 @@ from jaxlsrl._jax.platforms import isolated
 from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
-from jaxlsrl.models.moments import Traits, may_be_one_hot
+from jaxlsrl.features.combine import may_be_one_hot
+from jaxlsrl.models.moments import Traits
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.precision import positive_or_one
 
@@ -95,7 +96,11 @@ def _sketched(
         verdict = loops.cond(maybe, one_hot, lambda *_: no, rows.obs, rows.next_obs)
 
     def sketch(*signed: Array) -> list[list[Array]]:
-        return jax.tree.map(partial(whitening.sketch, n=len(signed[0])), [[*signed[:2]], [*signed[2:]]])
+        return jax.tree.map(
+            partial(whitening.sketch, n=len(signed[0])), [[*signed[:2]], [*signed[2:]]]
+        )
 
-    sketches = isolated(sketch, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs[0][None], signs[1][None])
+    sketches = isolated(
+        sketch, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs[0][None], signs[1][None]
+    )
     return sketches, 1 - verdict.astype(weight.dtype)

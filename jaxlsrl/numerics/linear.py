@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsrl._jax import loops
-from jaxlsrl._jax.platforms import lu_solve
+from jaxlsrl._jax.factorizations import lu_solve
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.numerics.precision import positive_or_one, power_of_two
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.derivatives import standard_numerics, with_derivative
+from jaxlsrl._jax.factorizations import cholesky
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.numerics.precision import as_floating
 
@@ -63,7 +64,7 @@ def _search_jitter(covariance: Array, jitter: Array) -> tuple[Array, Array]:
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         boost = 4 * carry[0]
-        return boost, jnp.linalg.cholesky(covariance + jnp.diag(boost * jitter))
+        return boost, cholesky(covariance + jnp.diag(boost * jitter))
 
     def failed(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[1][-1, -1]) & (carry[0] < _MAX_BOOST)
@@ -78,7 +79,7 @@ def _least_jitter_root(covariance: Array, jitter: Array) -> Array:
 
 def _fixed_jitter_root(covariance: Array, jitter: Array) -> Array:
     boost, _ = _search_jitter(*lax.stop_gradient((covariance, jitter)))
-    return jnp.linalg.cholesky(covariance + jnp.diag(boost * jitter))
+    return cholesky(covariance + jnp.diag(boost * jitter))
 
 
 @standard_numerics

@@ -9,8 +9,8 @@ import itertools
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from jaxlsrl._jax.factorizations import solve_triangular, triangular_root
 from jaxlsrl._jax.platforms import NARROW, isolated
 from jaxlsrl.numerics.precision import power_of_two, scramble
 
@@ -59,7 +59,7 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
     unit = jnp.where(size == 0, 1, size)
     floor = jnp.where(diagonal | (size == 0), 1, _FLOOR).astype(size.dtype)
     stacked = jnp.vstack([jnp.where(diagonal, 0, factor / unit), jnp.diag(floor)])
-    root = jnp.linalg.qr(stacked, mode="r")
+    root = triangular_root(stacked)
     inverse, on_diagonal = invert(root) / unit[:, None], jnp.eye(len(unit), dtype=bool)
     scale = jnp.where(on_diagonal, inverse, 0).sum(axis=0)
     # With powers of two on the diagonal, a leading constant and one-hot features sum exactly.

@@ -111,7 +111,7 @@ def _grounded(
     if D.generated is not None:
         x = jnp.vstack([x, *(D.generated.swapaxes(0, 1).astype(x.dtype) @ moments.whitener)])
         weight = jnp.tile(weight, 1 + D.generated.shape[1])
-    points = States.of(x, weight, allowed_actions(x, tried, legal))
+    points = States.of(x, weight, allowed_actions(x, tried, legal, moments.one_hot))
     G = moments.mean("x", "x").sum(axis=0) if isinstance(source, Log) else points.second_moment()
     added = ridges.support_ridge(moments, G, settings.ridge)
 

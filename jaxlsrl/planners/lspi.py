@@ -99,7 +99,9 @@ def build(
     moments, rows = summary_and_rows(log, settings.discount, ridge)
     settings = settings.cast(moments.sums.dtype)
     fitted, basis = regression(moments, settings, shared)
-    allowed = allowed_actions(rows.next_obs, basis.tried, row_tools.next_legal(log.data))
+    allowed = allowed_actions(
+        rows.next_obs, basis.tried, row_tools.next_legal(log.data), basis.table
+    )
     points = Steps.from_rows(rows, settings.discount, allowed)
     total = moments.mean("x", "y").reshape(-1, moments.num_features)
     equations = LoggedActionValues(points, fitted, settings.discount, total)

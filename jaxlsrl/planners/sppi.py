@@ -270,7 +270,7 @@ def build(
         return _states(based, fitted, len(jax.eval_shape(sigma)[2]))
 
     psi, phi, W = sigma() if basis.table is False else either(basis.table, states, sigma)
-    points = Points(psi, phi, W, allowed_actions(phi, basis.tried), 1.0)
+    points = Points(psi, phi, W, allowed_actions(phi, basis.tried, None, basis.table), 1.0)
     return Problem.of(
         ActionValues(points, fitted, settings.discount), basis, settings, moments.valid
     )

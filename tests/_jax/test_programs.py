@@ -2,13 +2,11 @@
 
 import gc
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import threadpoolctl
 
 import jaxlsrl as lsrl
 from jaxlsrl._jax import programs
@@ -45,15 +43,6 @@ def test_a_shared_batch_nests_under_other_transforms(x64):
     np.testing.assert_allclose(nested[1], 2 * expected)
     slope = jax.grad(lambda scale: scale * batch(matrices, rhs)["x"].sum())(1.0)
     np.testing.assert_allclose(slope, expected.sum())
-
-
-def test_blas_gets_its_threads_back():
-    matrices, rhs = systems(8)
-    solved(matrices[0], rhs)
-    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-        before = threadpoolctl.threadpool_info()
-        list(pool.map(lambda matrix: solved(matrix, rhs), matrices))
-        assert threadpoolctl.threadpool_info() == before
 
 
 def test_logs_and_batches_of_many_sizes_share_a_few_programs(compilations):
