@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.scipy import linalg
 
 from jaxlsrl._jax import loops
-from jaxlsrl._jax.platforms import by_platform
+from jaxlsrl._jax.platforms import by_platform, swapped
 
 _SPINS = jax.__version_info__ < (0, 11)
 # The largest calls that OpenBLAS runs on one thread. Two depend on the bytes of a number.
@@ -100,8 +100,8 @@ def _eliminated(system: Array) -> Array:
         factors = lax.linalg.lu(system)[0]
         return solve_triangular(factors[:, :n], factors[:, n:])
     k = min(most // system.shape[1], (n + 1) // 2)
-    panel, _, order = lax.linalg.lu(system[:, :k])
-    rest = system[order, k:]
+    panel, pivots, _ = lax.linalg.lu(system[:, :k])
+    rest = system.at[swapped(pivots, n), k:].get(mode="promise_in_bounds")
     # A unit lower factor is its own LU factorisation, so this applies its inverse to the rest.
     lower = jnp.tril(panel[:k], -1) + jnp.eye(k, dtype=system.dtype)
     top = lax.linalg.lu(jnp.column_stack([lower, rest[:k]]))[0][:, k:]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsrl._jax import loops
-from jaxlsrl._jax.programs import steps_of
+from jaxlsrl._jax.programs import padded_size, steps_of
 from jaxlsrl._jax.types import PyTree
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ NARROW = 32  # rows up to this wide are too short to vectorise, so loops should 
 _WORTH_VECTORISING = 1024
 _WORTH_RETILING = 2**19  # entries; a second tiling has to be traced too
 _MOST_TILES = 8
+_CHUNK = 8192
 _LARGEST_ARRAY = 2**26  # entries, over a batch; a fit holds about eight such arrays at a time
 
 _get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
@@ -83,6 +84,11 @@ def lanes(device: jax.Device) -> int:
 def best_batch(device: jax.Device) -> int | None:
     """The most small trials worth batching, before a CPU's cache overflows; or None."""
     return 128 if device.platform == "cpu" else None
+
+
+def stream_chunk(rows: int) -> int:
+    """The rows of one call for a batch. On a CPU one size, and so one compilation, serves all."""
+    return _CHUNK if jax.default_backend() == "cpu" else padded_size(max(rows, _CHUNK))
 
 
 def isolated(function: Callable[..., T], first: Array, *others: PyTree) -> T:
@@ -151,3 +157,13 @@ def true_first(flags: Array) -> tuple[Array, Array]:
         return jnp.argsort(~flags).astype(jnp.int32), flags.sum(dtype=jnp.int32)
 
     return by_platform(flags, cpu=loops.sequential(counting), accelerator=sorting)
+
+
+def swapped(pivots: Array, size: int) -> Array:
+    """`range(size)` after each entry i has changed places with entry `pivots[i]`. For a CPU."""
+
+    def swap(i: Array, order: Array) -> Array:
+        j = _get(pivots, i)
+        return _put(_put(order, _get(order, j), i), _get(order, i), j)
+
+    return loops.fori_loop(len(pivots), swap, jnp.arange(size, dtype=jnp.int32))

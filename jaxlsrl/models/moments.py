@@ -144,7 +144,7 @@ class Moments:
 
     def whitened_features(self, obs: Array) -> Array:
         """x for each row of `obs`."""
-        function = jax.tree_util.Partial(_whitened_features, self.features, self.whitener)
+        function = jax.tree_util.Partial(_whitened_features, self.features, self.whitener.T)
         return map_rows(function, obs, self.num_features)
 
     @standard_numerics
@@ -163,8 +163,8 @@ class Moments:
         return f"Moments({rows}sums of shape {getattr(self.sums, 'shape', None)})"
 
 
-def _whitened_features(features: FeatureMap, whitener: Array, obs: Array) -> Array:
-    return whitening.apply(whitener, dense(features, obs).astype(whitener.dtype))
+def _whitened_features(features: FeatureMap, lower: Array, obs: Array) -> Array:
+    return whitening.apply(lower, dense(features, obs).astype(lower.dtype))
 
 
 def basis_change(moments: Moments, whitener: Array) -> Array:

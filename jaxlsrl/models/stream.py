@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxlsrl._jax.factorizations import solve_triangular
 from jaxlsrl._jax.loops import either
+from jaxlsrl._jax.platforms import stream_chunk
 from jaxlsrl._jax.programs import pad
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.registry import saved_as
@@ -35,7 +36,6 @@ from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoir
 from jaxlsrl.models.summary import unchecked_summary
 from jaxlsrl.numerics.precision import compensated_add
 
-_CHUNK = 8192  # batches are cut or padded to this many rows, so that one compilation serves all
 _DRIFT = 8  # the mean squared stretch between two bases at which a stream changes to the new one
 
 
@@ -172,9 +172,9 @@ def summarize_stream(
 
 def _chunks(data: Transitions) -> Iterator[Transitions]:
     unused = dict.fromkeys(("episode", "start", "next_action", "propensity"))
-    data = data.unchecked(**unused)
-    for start in range(0, len(data), _CHUNK):
-        yield jax.tree.map(partial(pad, rows=_CHUNK, start=start), data)
+    data, size = data.unchecked(**unused), stream_chunk(len(data))
+    for start in range(0, len(data), size):
+        yield jax.tree.map(partial(pad, rows=size, start=start), data)
 
 
 @jit_problem

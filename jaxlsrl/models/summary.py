@@ -102,7 +102,7 @@ def _summary(
 ) -> Moments:
     arrays, read = _feature_source(data, features)
     basis = survey(data, features, arrays, read, ridge)
-    factors = Partial(_factors, read, basis.whitener, basis.whitener, basis.origin, discount)
+    factors = Partial(_factors, read, basis.whitener.T, basis.whitener.T, basis.origin, discount)
     timed = data.duration is not None and discount is None
     return _moments(data, features, basis, factors, arrays, partition, timed)
 
@@ -117,12 +117,12 @@ def summary_and_rows(
     arrays, read = _feature_source(log.data, log.features)
     basis = survey(log.data, log.features, arrays, read, ridge)
     rows = tiles.map_rows(
-        Partial(_read_whitened, read, basis.whitener), arrays, len(basis.whitener)
+        Partial(_read_whitened, read, basis.whitener.T), arrays, len(basis.whitener)
     )
     if keep_next:
         arrays, read, for_y = rows, Partial(_unchanged), None
     else:  # XLA drops the halves of `rows` and of `arrays` that go unused
-        arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), basis.whitener
+        arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), basis.whitener.T
     factors = Partial(_factors, read, None, for_y, basis.origin, discount)
     return _moments(log.data, log.features, basis, factors, arrays), rows
 
@@ -142,9 +142,9 @@ def _read(features: FeatureMap, stand_in: Array, data: Transitions) -> Rows:
     return row_tools.featurize(row_tools.clean(data, stand_in), features)
 
 
-def _read_whitened(read: Callable[[R], Rows], whitener: Array, tile: R) -> Rows:
+def _read_whitened(read: Callable[[R], Rows], lower: Array, tile: R) -> Rows:
     rows = read(tile)
-    x, y = (whitening.apply(whitener, phi) for phi in (rows.obs, rows.next_obs))
+    x, y = (whitening.apply(lower, phi) for phi in (rows.obs, rows.next_obs))
     return rows._replace(obs=x, next_obs=y)
 
 
@@ -224,8 +224,8 @@ def _factors(
 ) -> list[tuple[Array, Array]]:
     """The blocks of z zᵀ on and above its diagonal, for z = √weight · [1, r, x, y].
 
-    `for_x` and `for_y` are the whitener, or None where `read` gives x or y already. A tile may
-    come with factors on its weights.
+    `for_x` and `for_y` are the transposed whitener, or None where `read` gives x or y already. A
+    tile may come with factors on its weights.
     """
     rows = read(tile[0])
     weight = rows.weight if tile[1] is None else rows.weight * tile[1]
@@ -234,8 +234,8 @@ def _factors(
     root, onward = isolated(lambda *x: x, root, root * rows.onward(discount))
     blocks = [
         jnp.stack([root, root * (rows.reward - origin)]),
-        *whitening.in_blocks(root * rows.obs.T, for_x),
-        *whitening.in_blocks(onward * rows.next_obs.T, for_y),
+        *whitening.in_blocks(for_x, root * rows.obs.T),
+        *whitening.in_blocks(for_y, onward * rows.next_obs.T),
     ]
     if for_x is not None or rows.obs.shape[1] <= NARROW:  # joining would transpose wide stored rows
         blocks[:2] = [jnp.vstack(blocks[:2])]

@@ -68,24 +68,19 @@ def whitener(factor: Array, diagonal: Array | bool = False, ridge: Array | None 
     return jnp.where(on_diagonal, powers, inverse * (powers / scale))
 
 
-def apply(whitener: Array, vectors: Array) -> Array:
-    """`vectors @ whitener`."""
-    if len(whitener) <= NARROW:  # left to itself, XLA would take the product along the short axis
-        return isolated(lambda columns, w: w.T @ columns, vectors.T, whitener).T
-    return jnp.vstack(in_blocks(vectors.T, whitener)).T
+def apply(lower: Array, vectors: Array) -> Array:
+    """`vectors @ W`, given Wᵀ. A product that has to transpose W is slower."""
+    if len(lower) <= NARROW:  # left to itself, XLA would take the product along the short axis
+        return isolated(lambda columns, w: w @ columns, vectors.T, lower).T
+    return jnp.vstack(in_blocks(lower, vectors.T)).T
 
 
-def in_blocks(columns: Array, whitener: Array | None) -> list[Array]:
-    """`whitener.T @ columns` in blocks of rows, which skip the zeros of a wide whitener.
-
-    Without a whitener, the (n, T) columns are only split.
-    """
+def in_blocks(lower: Array | None, columns: Array) -> list[Array]:
+    """Wᵀ times (n, T) columns, in blocks of rows that skip its zeros. None only splits them."""
     n = len(columns)
     count = min(max(n // _BLOCK, 1), 4)
     edges = itertools.pairwise(n * i // count for i in range(count + 1))
-    if whitener is None:
-        return [columns[i:j] for i, j in edges]
-    return [whitener[:j, i:j].T @ columns[:j] for i, j in edges]
+    return [columns[i:j] if lower is None else lower[i:j, :j] @ columns[:j] for i, j in edges]
 
 
 def invert(triangle: Array) -> Array:
