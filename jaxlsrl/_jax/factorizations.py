@@ -75,7 +75,7 @@ def triangular_root(columns: Array) -> Array:
         return cholesky(rest.T @ rest + 2 * shift).T @ first
 
     worthwhile = columns.size > _QR_ENTRIES and n <= _SOLVE_ENTRIES // 4
-    return _chosen(by_cholesky, partial(jnp.linalg.qr, mode="r"), worthwhile, columns)
+    return _chosen(by_cholesky, lambda x: jnp.linalg.qr(x, mode="r"), worthwhile, columns)
 
 
 @jax.jit

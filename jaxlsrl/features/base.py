@@ -124,7 +124,7 @@ def dense(features: FeatureMap, obs: Numbers) -> Array:
     like = output_of(features, obs)
     if is_built_in(features) and hasattr(features, "columns"):
         # With the rows along the last axis, the loops over them are long enough to vectorise.
-        flat = as_floating(obs).reshape(len(obs), math.prod(obs.shape[1:]))
+        flat = as_floating(obs).reshape(obs.shape[0], math.prod(obs.shape[1:]))
         return _by_column(features, isolated(jnp.asarray, flat.T)).T
     if not isinstance(like, Sparse) and like.size <= NARROW:
         # Recomputed in reverse mode, since a conditional would write out every intermediate.
