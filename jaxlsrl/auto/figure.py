@@ -37,6 +37,8 @@ def _gains(ax: Axes, candidates: Sequence[Candidate]) -> None:
     for i, x in enumerate(candidates):
         color = "C1" if x.chosen else "C0"
         ax.plot([x.gain.low, x.gain.high], [i, i], color=color)
+        if not np.isfinite(x.gain.error):  # with no bar, the gain would look certain
+            ax.axhline(i, color=color)
         ax.plot(x.gain.estimate, i, "o", color=color, label="chosen" if x.chosen else None)
     ax.axvline(0, color="0.5", linewidth=1)
     # One candidate that the log cannot judge must not flatten the others.

@@ -12,7 +12,7 @@ from jaxlsrl.auto import regression
 from jaxlsrl.auto.check import Check
 from jaxlsrl.auto.learner import Start
 from jaxlsrl.auto.plans import Plan
-from jaxlsrl.auto.report import Gain
+from jaxlsrl.auto.report import Candidate, Gain, SelectionReport
 from jaxlsrl.auto.sample import sample_of
 from jaxlsrl.auto.table import states_recur
 from jaxlsrl.auto.trials import Trial, best_supported, unless_beaten
@@ -133,3 +133,10 @@ def test_a_policy_whose_backups_diverge_is_not_judged(discount, judged):
     start = Start(sample.reward, regression.first_variances(1), np.ones((1, 1), np.float32))
     check = Check(sample, SimpleNamespace(chances=always), Line(**vars(made)), start, 100.0)
     assert np.isfinite(check((always, always)).error) == judged
+
+
+def test_a_gain_that_cannot_be_judged_has_a_bar_across_its_panel():
+    candidate = Candidate("fqi", "kernels", 0.0, Gain(1.0, 5.0, np.inf), -np.inf, True)
+    (ax,) = SelectionReport((candidate,), False, (), ()).plot().axes
+    across = [x for x in ax.lines if x.get_transform() is ax.get_yaxis_transform()]
+    assert [list(x.get_xdata()) for x in across] == [[0, 1]]
