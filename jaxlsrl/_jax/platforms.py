@@ -160,7 +160,10 @@ def true_first(flags: Array) -> tuple[Array, Array]:
 
 
 def swapped(pivots: Array, size: int) -> Array:
-    """`range(size)` after each entry i has changed places with entry `pivots[i]`. For a CPU."""
+    """`range(size)` after each entry i has changed places with entry `pivots[i]`.
+
+    On a CPU this is one native loop, which JAX's own conversion of LU's pivots is not.
+    """
 
     def swap(i: Array, order: Array) -> Array:
         j = _get(pivots, i)

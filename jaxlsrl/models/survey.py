@@ -94,13 +94,10 @@ def _sketched(
     if may_be_table:
         maybe = loops.any_in_batch(one_hot(rows.obs[:1]))
         verdict = loops.cond(maybe, one_hot, lambda *_: no, rows.obs, rows.next_obs)
+    sketch = partial(whitening.sketch, n=rows.obs.shape[1])
 
-    def sketch(*signed: Array) -> list[list[Array]]:
-        return jax.tree.map(
-            partial(whitening.sketch, n=len(signed[0])), [[*signed[:2]], [*signed[2:]]]
-        )
+    def sketch_all(here: Array, there: Array, signs: list[Array]) -> list[list[Array]]:
+        return [[sketch(here), sketch(there)], [sketch(x[None]) for x in signs]]
 
-    sketches = isolated(
-        sketch, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs[0][None], signs[1][None]
-    )
+    sketches = isolated(sketch_all, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs)
     return sketches, 1 - verdict.astype(weight.dtype)
