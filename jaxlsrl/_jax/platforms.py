@@ -113,7 +113,8 @@ def isolated(function: Callable[..., T], first: Array, *others: PyTree) -> T:
 
 
 # On a CPU, XLA compiles a loop over scalars into one native loop, which is five to ten times as
-# fast as its sort or its `cumsum`. A GPU would launch a kernel for each row, so it sorts.
+# fast as its sort or its `cumsum`. A GPU would launch a kernel for each row, so it sorts. The
+# loop must not copy an array, as it would to read an old entry after writing a new one.
 
 
 def sort_by_group(group: Array, wanted: Array, num_groups: int) -> tuple[Array, Array]:
@@ -128,8 +129,8 @@ def sort_by_group(group: Array, wanted: Array, num_groups: int) -> tuple[Array, 
 
         def place(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (free, order), row = carry, _get(rows, i)
-            slot = _get(free, key := _get(group, row))
-            return _put(free, slot + 1, key), _put(order, row, slot)
+            free = _put(free, _get(free, key := _get(group, row)) + 1, key)
+            return free, _put(order, row, _get(free, key) - 1)
 
         members = loops.fori_loop(count, tally, jnp.zeros(num_groups, jnp.int32))
         starts = jnp.cumsum(members, dtype=jnp.int32) - members
@@ -165,8 +166,11 @@ def swapped(pivots: Array, size: int) -> Array:
     On a CPU this is one native loop, which JAX's own conversion of LU's pivots is not.
     """
 
-    def swap(i: Array, order: Array) -> Array:
-        j = _get(pivots, i)
-        return _put(_put(order, _get(order, j), i), _get(order, i), j)
+    def pair(order: Array, i: Array) -> tuple[Array, Array, Array]:
+        return order, _get(order, i), _get(order, _get(pivots, i))
 
-    return loops.fori_loop(len(pivots), swap, jnp.arange(size, dtype=jnp.int32))
+    def swap(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        order, here, there = carry
+        return pair(_put(_put(order, there, i), here, _get(pivots, i)), i + 1)
+
+    return loops.fori_loop(len(pivots), swap, pair(jnp.arange(size, dtype=jnp.int32), 0))[0]
