@@ -1,4 +1,4 @@
-"""Linear systems that are only ever applied, never stored."""
+"""GMRES, for linear systems that are cheaper to apply than to factorise."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,6 +16,8 @@ _Carry: TypeAlias = tuple[Array, Array, Array, Array, Array]
 _MAX_RESTARTS = 2000
 _LARGEST_BASIS = 100_000_000  # numbers
 _PATIENCE = 3  # restarts without progress, after which rounding is all that is left
+_DENSE_RESTART = 48
+_LEAST_GAIN = 30  # of a restart, below which LU is the quicker way on
 
 
 def solve_iteratively(
@@ -82,6 +84,38 @@ def _restarted(
     )
     close = size <= jnp.minimum(1e-4 * jnp.linalg.norm(x), 1e-2 * jnp.linalg.norm(rhs))
     return jnp.where(close | (size <= noise(x)), x, jnp.nan)
+
+
+def refined(matrix: Array, rhs: Array, precondition: Operator, guess: Array) -> tuple[Array, Array]:
+    """Improves `guess` while that is quick, and tells whether it then solves `matrix @ x = rhs`.
+
+    It does if every equation holds to the rounding of its own terms (Oettli & Prager, 1964), which
+    is more than LU promises.
+    """
+    eps = jnp.finfo(rhs.dtype).eps
+
+    def cycle(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        x, residual, excess, _ = carry
+        length = jnp.linalg.norm(direction := precondition(residual))
+        step = _gmres(
+            lambda v: precondition(matrix @ v),
+            direction / positive_or_one(length),
+            jnp.maximum(0.1 / excess, 4 * eps),
+            _DENSE_RESTART,
+        )
+        return (*assess(x + length * step), excess)
+
+    def assess(x: Array) -> tuple[Array, Array, Array]:
+        residual = rhs - matrix @ x
+        rounding = 8 * eps * (jnp.abs(matrix * x).sum(axis=1) + jnp.abs(rhs))
+        return x, residual, (jnp.abs(residual) / positive_or_one(rounding)).max()
+
+    def unfinished(carry: tuple[Array, Array, Array, Array]) -> Array:
+        return (carry[2] > 1) & (_LEAST_GAIN * carry[2] < carry[3])
+
+    start = (*assess(guess), jnp.array(jnp.inf, rhs.dtype))
+    x, _, excess, _ = loops.while_loop(unfinished, cycle, start)
+    return x, excess <= 1
 
 
 def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int) -> Array:

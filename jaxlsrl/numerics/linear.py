@@ -1,28 +1,34 @@
 """The one linear solve, and the ridge that makes any system solvable."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.factorizations import lu_solve
+from jaxlsrl._jax.platforms import by_platform
 from jaxlsrl._jax.pytree import pytree
+from jaxlsrl.numerics import krylov
 from jaxlsrl.numerics.precision import positive_or_one, power_of_two
 
 # Dense systems past this many unknowns are refused: a fit holds several matrices of this order,
 # each 400 MB in float32, and solves one in every iteration.
 MAX_DENSE_UNKNOWNS = 10_000
+_LARGEST_QUICK_LU = 200
 
 
-def solve(matrix: Array, rhs: Array) -> Array:
-    """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`."""
+def solve(matrix: Array, rhs: Array, method: Callable[[Array, Array], Array] = lu_solve) -> Array:
+    """`matrix⁻¹ rhs`, for a vector or a matrix `rhs`. Its derivatives use `method` too."""
     matrix, rhs = loops.varying_alike((matrix, rhs))
     fixed = lax.stop_gradient(matrix)
     return lax.custom_linear_solve(
         lambda x: matrix @ x,
         rhs,
-        solve=lambda _, b: lu_solve(fixed, b),
-        transpose_solve=lambda _, b: lu_solve(fixed.T, b),
+        solve=lambda _, b: method(fixed, b),
+        transpose_solve=lambda _, b: method(fixed.T, b),
     )
 
 
@@ -104,6 +110,40 @@ class BlockDiagonal:
 
     def system(self, rhs: Array) -> "BlockSystem":
         return BlockSystem(self, rhs)
+
+
+@pytree
+class DiscountedSystem:
+    """The equations `matrix @ x = rhs`, where the matrix is H − γ M.
+
+    H⁻¹ M acts much like a matrix of transitions, so GMRES with H⁻¹ as a rule needs only a few dozen
+    products. On a CPU those take a fraction of LU's time, unless the matrix is small.
+    """
+
+    matrix: Array
+    rhs: Array
+    H: BlockDiagonal
+
+    def error(self, x: Array) -> Array:
+        return self.matrix @ x - self.rhs
+
+    def solve(self, rhs: Array, guess: Array | None = None) -> Array:
+        if len(rhs) <= _LARGEST_QUICK_LU:
+            return DenseSystem(self.matrix, rhs, self.H.diagonal).solve(rhs)
+        H, guess = lax.stop_gradient((self.H, jnp.zeros_like(rhs) if guess is None else guess))
+        return solve(self.matrix, rhs, partial(_by_gmres_or_lu, H, guess))
+
+
+@jax.jit
+def _by_gmres_or_lu(H: BlockDiagonal, guess: Array, matrix: Array, rhs: Array) -> Array:
+    def by_lu(H: BlockDiagonal, guess: Array, matrix: Array, rhs: Array) -> Array:
+        return DenseSystem(matrix, rhs, H.diagonal).solve(rhs)
+
+    def gmres_first(H: BlockDiagonal, guess: Array, matrix: Array, rhs: Array) -> Array:
+        x, solved = krylov.refined(matrix, rhs, partial(_blockwise, H.inverse), guess)
+        return loops.cond(solved, lambda: x, lambda: by_lu(H, guess, matrix, rhs))
+
+    return by_platform(H, guess, matrix, rhs, cpu=loops.sequential(gmres_first), accelerator=by_lu)
 
 
 @pytree

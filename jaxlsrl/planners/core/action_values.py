@@ -18,7 +18,7 @@ from jaxlsrl._jax.types import PyTree
 from jaxlsrl.models import ridge as ridges
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.numerics import whitening
-from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem, block_diagonal, selective_ridge
+from jaxlsrl.numerics.linear import BlockDiagonal, DiscountedSystem, block_diagonal, selective_ridge
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.planners.core.basis import Whitened
 from jaxlsrl.planners.core.equations import Choice, Equations, Sums, System
@@ -114,7 +114,7 @@ class ActionValues(Equations):
     def system(self, sums: PyTree) -> System:
         ahead = self._left_as_psi(self.regression.to_psi(cast(Array, sums).T).T)
         A = block_diagonal(self.regression.H.blocks) - self.discount * ahead
-        return DenseSystem(A, self.regression.b, self.regression.H.diagonal)
+        return DiscountedSystem(A, self.regression.b, self.regression.H)
 
     def norm(self, error: Array) -> Array:
         return self.regression.H.dual_norm(error)
