@@ -173,4 +173,6 @@ def swapped(pivots: Array, size: int) -> Array:
         order, here, there = carry
         return pair(_put(_put(order, there, i), here, _get(pivots, i)), i + 1)
 
-    return loops.fori_loop(len(pivots), swap, pair(jnp.arange(size, dtype=jnp.int32), 0))[0]
+    return loops.fori_loop(
+        len(pivots), swap, pair(jnp.arange(size, dtype=jnp.int32), jnp.int32(0))
+    )[0]

@@ -17,7 +17,7 @@ import numpy as np
 from jaxlsrl._jax.functions import thawed
 from jaxlsrl._jax.registry import CLASSES, NAMES
 from jaxlsrl.features.base import FeatureMap, for_shape, is_built_in
-from jaxlsrl.models.moments import Traits
+from jaxlsrl.models.outline import Traits
 
 _Json: TypeAlias = Any  # what the manifest holds, which only `_decode` knows the form of
 _NUMBERS = (jax.Array, np.ndarray, np.number, float, int)

@@ -19,25 +19,12 @@ from jaxlsrl.data.space import Space
 from jaxlsrl.features.base import FeatureMap, dense
 from jaxlsrl.features.combine import may_be_one_hot
 from jaxlsrl.models import durations
+from jaxlsrl.models.outline import Outline, Traits
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.numerics import whitening
 from jaxlsrl.numerics.precision import positive_or_one
 from jaxlsrl.numerics.sigma import Gaussian, covariance_root
 from jaxlsrl.numerics.tiles import map_rows
-
-
-@saved_as("traits")
-@pytree
-class Traits:
-    """What held in every row."""
-
-    one_hot: Array  # no feature was negative, and no observation had two non-zero ones
-    endless: Array  # none was terminal
-    unit: Array  # (n,) weights with unit · φ = 1, if the rows were endless and some do; or else 0
-
-    def __and__(self, other: "Traits") -> "Traits":
-        unit = self.unit * jnp.allclose(self.unit, other.unit, rtol=1e-5, atol=0)
-        return Traits(self.one_hot & other.one_hot, self.endless & other.endless, unit)
 
 
 @saved_as("moments")
@@ -187,18 +174,13 @@ def rebase(moments: Moments, whitener: Array, origin: Array | None = None) -> Mo
     return dataclasses.replace(moments, sums=sums, whitener=whitener, origin=origin)
 
 
-def pooled_whitener(*parts: Moments) -> Array:
-    """The whitener of all the parts' rows together."""
-    total = positive_or_one(jnp.stack([part.counts.sum() for part in parts]).sum())
-    factors = []
-    for part in jax.lax.stop_gradient(parts):
-        pooled = part.pooled()
-        root = covariance_root(Gaussian(jnp.zeros_like(pooled[0]), pooled)).T
-        # An unused feature's place in a whitener is a placeholder, not a size.
-        used = (jnp.diag(pooled) > 0) * whitening.invert(part.whitener)
-        factors.append(jnp.sqrt(part.counts.sum() / total) * root @ used)
-    one_hot = jnp.stack([part.one_hot | ~part.counts.any() for part in parts]).all()
-    return whitening.whitener(jnp.vstack(factors), one_hot)
+def outline_of(moments: Moments) -> Outline:
+    moments = jax.lax.stop_gradient(moments)
+    pooled = moments.pooled()
+    root = covariance_root(Gaussian(jnp.zeros_like(pooled[0]), pooled)).T
+    # An unused feature's place in a whitener is a placeholder, not a size.
+    used = (jnp.diag(pooled) > 0) * whitening.invert(moments.whitener)
+    return Outline(root @ used, moments.counts.sum(), moments.origin, moments.traits)
 
 
 def merge(a: Moments, b: Moments) -> Moments:
@@ -240,22 +222,9 @@ def _maps(moments: Moments) -> PyTree:
     return moments.features, moments.partition
 
 
-def pooled_traits(a: Moments, b: Moments) -> tuple[Array, Traits]:
-    """The origin and the traits of both sets of rows together, either of which may be empty."""
-    traits = jax.tree.map(
-        lambda x, y, both: jnp.where(a.counts.any(), jnp.where(b.counts.any(), both, x), y),
-        *(a.traits, b.traits, a.traits & b.traits),
-    )
-    ends = (
-        jnp.where(a.counts.any(), a.origin, b.origin),
-        jnp.where(b.counts.any(), b.origin, a.origin),
-    )
-    return jnp.clip(0, jnp.minimum(*ends), jnp.maximum(*ends)) * traits.unit.any(), traits
-
-
 @jit_problem
 def _merge(a: Moments, b: Moments) -> Moments:
-    whitener, (origin, traits) = pooled_whitener(a, b), pooled_traits(a, b)
+    whitener, origin, traits = outline_of(a).pooled_with(outline_of(b)).frame()
     sums = rebase(a, whitener, origin).sums + rebase(b, whitener, origin).sums
     for first, second in zip(jax.tree.leaves(_maps(a)), jax.tree.leaves(_maps(b)), strict=True):
         sums *= jnp.where(jnp.array_equal(first, second), 1, jnp.nan)

@@ -1,6 +1,7 @@
 """Moments of a log that is never stored."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TypedDict, Unpack
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsrl._jax.factorizations import solve_triangular
-from jaxlsrl._jax.loops import either
+from jaxlsrl._jax.loops import either, scan
 from jaxlsrl._jax.platforms import stream_chunk
 from jaxlsrl._jax.programs import pad
 from jaxlsrl._jax.pytree import pytree
@@ -31,9 +32,10 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models import moments as algebra
 from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.outline import Frame, Outline
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoirs, reservoir_of
-from jaxlsrl.models.summary import unchecked_summary
+from jaxlsrl.models.summary import summary_in, unchecked_summary
 from jaxlsrl.numerics.precision import compensated_add
 
 _DRIFT = 8  # the mean squared stretch between two bases at which a stream changes to the new one
@@ -164,10 +166,25 @@ def summarize_stream(
     batches = iter(batches)
     if (first := next(batches, None)) is None:
         raise ValueError("There are no rows: the iterator gave no batch.")
-    result = stream(first, features, **options).update(first)
-    for batch in batches:
-        result = result.update(batch, forgetting=forgetting)
+    require_in_range(forgetting=forgetting)
+    result = stream(first, features, **options)
+
+    def add(result: Stream, step: tuple[Transitions, Scalar]) -> tuple[Stream, None]:
+        return result.update(step[0], forgetting=step[1]), None
+
+    steps = itertools.chain([(first, 1.0)], zip(batches, itertools.repeat(forgetting)))
+    for traced_type, run in itertools.groupby(steps, lambda step: _traced_type(step[0])):
+        if traced_type is None:
+            for step in run:
+                result = add(result, step)[0]
+        else:  # written out, every update would be compiled, and have memory of its own
+            result = scan(add, result, jax.tree.map(lambda *x: jnp.stack(x), *run))[0]
     return result
+
+
+def _traced_type(batch: Transitions) -> object:
+    leaves, structure = jax.tree.flatten(batch)
+    return None if is_concrete(batch) else (structure, [jax.typeof(x) for x in leaves])
 
 
 def _chunks(data: Transitions) -> Iterator[Transitions]:
@@ -183,30 +200,34 @@ def _absorb(stream: Stream, data: Transitions, forgetting: Scalar) -> tuple[Stre
         stream.lost.dtype
     )
     old, lost = stream.moments.scaled(factor), stream.lost * factor
-    new = unchecked_summary(data, old.features, old.partition)
-    # An all-padding batch has no real row to stand in for the others, and must change nothing.
-    empty = (data.weight == 0).all()
-    new = dataclasses.replace(new, space=old.space)
-    new = jax.tree.map(lambda x, y: jnp.where(empty, x, y), old.scaled(0.0), new)
-    # Each change of basis rounds the whole sum, so it waits until the old basis has gone stale.
-    whitener, (origin, traits) = algebra.pooled_whitener(old, new), algebra.pooled_traits(old, new)
-    stale = (_stretch(old.whitener, whitener) > _DRIFT) | (
-        jnp.abs(old.origin) > 2 * jnp.abs(origin)
-    )
+    new = summary_in(partial(_next_frame, old), data, old.features, old.partition)
     old, lost = either(
-        stale | ~old.counts.any(),
-        lambda: (algebra.rebase(old, whitener, origin), jnp.zeros_like(lost)),
+        (new.whitener != old.whitener).any() | (new.origin != old.origin),
+        lambda: (algebra.rebase(old, new.whitener, new.origin), jnp.zeros_like(lost)),
         lambda: (old, lost),
     )
-    sums, lost = compensated_add(old.sums, lost, algebra.rebase(new, old.whitener, old.origin).sums)
+    # An all-padding batch has no real row to stand in for the others, and must change nothing.
+    added = jnp.where((data.weight == 0).all(), 0, new.sums)
+    sums, lost = compensated_add(old.sums, lost, added)
     moments = dataclasses.replace(
-        old, sums=sums, traits=traits, unlisted=old.unlisted + new.unlisted
+        old, sums=sums, traits=new.traits, unlisted=old.unlisted + new.unlisted
     )
     key, support = stream.key, stream.support
     if support is not None:
         key, draw_key = jax.random.split(key)
         support = merge_reservoirs(support.scaled(factor), reservoir_of(draw_key, data))
     return Stream(moments, support, lost, key), jnp.isfinite(sums).all()
+
+
+def _next_frame(old: Moments, batch: Outline) -> Frame:
+    """Each change of frame rounds the whole sum, so it waits until the old one has gone stale."""
+    earlier, whitener = algebra.outline_of(old), jax.lax.stop_gradient(old.whitener)
+    best = earlier.pooled_with(batch).frame()
+    stale = (_stretch(whitener, best.whitener) > _DRIFT) | (earlier.weight == 0)
+    stale |= jnp.abs(earlier.origin) > 2 * jnp.abs(best.origin)
+    return jax.tree.map(
+        partial(jnp.where, stale), best, Frame(whitener, earlier.origin, best.traits)
+    )
 
 
 def _stretch(a: Array, b: Array) -> Array:

@@ -23,8 +23,9 @@ from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.discrete import StateTable
 from jaxlsrl.models import durations
 from jaxlsrl.models.moments import Moments
+from jaxlsrl.models.outline import Frame, Outline
 from jaxlsrl.models.partition import Partition
-from jaxlsrl.models.survey import Survey, survey
+from jaxlsrl.models.survey import survey
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.grouped import Factors, grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
@@ -79,7 +80,7 @@ class Log:
 
         Their basis suits the `ridge`.
         """
-        return _summary(self.data, self.features, None, discount, ridge)
+        return summary_in(lambda x: x.frame(ridge), self.data, self.features, None, discount)
 
     def raise_cause(self) -> NoReturn:
         row_tools.raise_cause(self.data, self.features)
@@ -90,21 +91,22 @@ def unchecked_summary(
     data: Transitions, features: FeatureMap, partition: Partition | None
 ) -> Moments:
     """`summarize`, with NaN in place of errors."""
-    return _summary(data, features, partition, None)
+    return summary_in(Outline.frame, data, features, partition)
 
 
-def _summary(
+def summary_in(
+    frame_for: Callable[[Outline], Frame],
     data: Transitions,
     features: FeatureMap,
     partition: Partition | None,
-    discount: Array | None,
-    ridge: Array | None = None,
+    discount: Array | None = None,
 ) -> Moments:
+    """The moments in a frame that is chosen from the rows' outline, inside compiled code."""
     arrays, read = _feature_source(data, features)
-    basis = survey(data, features, arrays, read, ridge)
-    factors = Partial(_factors, read, basis.whitener.T, basis.whitener.T, basis.origin, discount)
+    frame = frame_for(survey(data, features, arrays, read))
+    factors = Partial(_factors, read, frame.whitener.T, frame.whitener.T, frame.origin, discount)
     timed = data.duration is not None and discount is None
-    return _moments(data, features, basis, factors, arrays, partition, timed)
+    return _moments(data, features, frame, factors, arrays, partition, timed)
 
 
 def summary_and_rows(
@@ -115,16 +117,16 @@ def summary_and_rows(
     This is for use inside compiled code. Without `keep_next`, y is used tile by tile, not stored.
     """
     arrays, read = _feature_source(log.data, log.features)
-    basis = survey(log.data, log.features, arrays, read, ridge)
+    frame = survey(log.data, log.features, arrays, read).frame(ridge)
     rows = tiles.map_rows(
-        Partial(_read_whitened, read, basis.whitener.T), arrays, len(basis.whitener)
+        Partial(_read_whitened, read, frame.whitener.T), arrays, len(frame.whitener)
     )
     if keep_next:
         arrays, read, for_y = rows, Partial(_unchanged), None
     else:  # XLA drops the halves of `rows` and of `arrays` that go unused
-        arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), basis.whitener.T
-    factors = Partial(_factors, read, None, for_y, basis.origin, discount)
-    return _moments(log.data, log.features, basis, factors, arrays), rows
+        arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), frame.whitener.T
+    factors = Partial(_factors, read, None, for_y, frame.origin, discount)
+    return _moments(log.data, log.features, frame, factors, arrays), rows
 
 
 def _feature_source(data: Transitions, features: FeatureMap) -> tuple[object, Callable[..., Rows]]:
@@ -159,7 +161,7 @@ def _with_obs(read: Callable[[R], Rows], tile: tuple[R, Array]) -> Rows:
 def _moments(
     data: Transitions,
     features: FeatureMap,
-    basis: Survey,
+    frame: Frame,
     factors: Factors[tuple[R, Array | None]],
     arrays: R,
     partition: Partition | None = None,
@@ -168,7 +170,7 @@ def _moments(
     space, group, shape = data.space, data.action, [data.num_actions]
     if partition is not None:
         group, shape = partition.assign(data) * data.num_actions + group, [partition.size, *shape]
-    count, size = math.prod(shape), 2 * len(basis.whitener) + 2
+    count, size = math.prod(shape), 2 * len(frame.whitener) + 2
 
     def sums_of(cells: int, cell: Array | int, factor: Array | None) -> Array:
         if cells * count > data.num_actions:
@@ -178,18 +180,18 @@ def _moments(
         return _symmetric(upper).reshape(cells, *shape, size, size)
 
     if timed:
-        duration = jnp.asarray(row_tools.clean(data).duration, basis.whitener.dtype)
+        duration = jnp.asarray(row_tools.clean(data).duration, frame.whitener.dtype)
         sums = durations.by_duration(duration, Partial(sums_of, durations.COUNT))
     else:
         sums = sums_of(1, 0, None)[0]
     sums *= jnp.where(row_tools.is_valid(data), 1, jnp.nan)
-    unlisted = jnp.zeros((data.num_actions, len(basis.whitener)), sums.dtype)
+    unlisted = jnp.zeros((data.num_actions, len(frame.whitener)), sums.dtype)
     if isinstance(features, StateTable):  # in the sums, such a row looks like a terminal
         rows = row_tools.clean(data)
         here, there = (jax.vmap(features)(obs) for obs in (rows.obs, rows.next_obs))
         lost = rows.weight * rows.continuing * here.values * (there.values == 0)
         unlisted = unlisted.at[rows.action, here.indices].add(lost.astype(sums.dtype))
-    return Moments(sums, *basis, unlisted, features, space, partition, timed)
+    return Moments(sums, *frame, unlisted, features, space, partition, timed)
 
 
 def _require_room(entries: int) -> None:
@@ -232,9 +234,12 @@ def _factors(
     counted &= weight > 0
     root = jnp.where(counted, jnp.sqrt(jnp.where(counted, weight, 1)), 0)
     root, onward = isolated(lambda *x: x, root, root * rows.onward(discount))
+    phi = rows.obs.T
+    if for_x is None and len(phi) <= NARROW:  # or the joining below would transpose it, slowly
+        phi = isolated(jnp.asarray, phi)
     blocks = [
         jnp.stack([root, root * (rows.reward - origin)]),
-        *whitening.in_blocks(for_x, root * rows.obs.T),
+        *whitening.in_blocks(for_x, root * phi),
         *whitening.in_blocks(for_y, onward * rows.next_obs.T),
     ]
     if for_x is not None or rows.obs.shape[1] <= NARROW:  # joining would transpose wide stored rows

@@ -1,8 +1,8 @@
-"""The first pass over a log's rows, which finds the basis that the second multiplies in."""
+"""The first pass over a log's rows, which finds their `Outline`."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,44 +15,30 @@ from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import may_be_one_hot
-from jaxlsrl.models.moments import Traits
+from jaxlsrl.models.outline import Outline, Traits
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.precision import positive_or_one
 
 R = TypeVar("R")
 
 
-class Survey(NamedTuple):
-    """The fields of `Moments` that are known before its sums."""
-
-    whitener: Array
-    origin: Array
-    traits: Traits
-
-
 def survey(
-    data: Transitions,
-    features: FeatureMap,
-    arrays: R,
-    read: Callable[[R], Rows],
-    ridge: Array | None,
-) -> Survey:
+    data: Transitions, features: FeatureMap, arrays: R, read: Callable[[R], Rows]
+) -> Outline:
     """`read` turns any tile of the row-aligned `arrays` into rows of features."""
-    data, arrays, read, ridge = jax.lax.stop_gradient((data, arrays, read, ridge))
+    data, arrays, read = jax.lax.stop_gradient((data, arrays, read))
     n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
     indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
 
     sketched = Partial(partial(_sketched, may_be_one_hot(features, n)), read)
     sides, dense_tiles = tiles.sum_rows(sketched, indexed, real, n)
     sketch, ones = map(jnp.vstack, sides)
-    total = positive_or_one(jnp.where(real, data.weight, 0).sum().astype(sketch.dtype))
+    total = jnp.where(real, data.weight, 0).sum().astype(sketch.dtype)
     one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
-    whitener = whitening.whitener(
-        sketch / jnp.sqrt(2 * total), one_hot, None if ridge is None else ridge / total
-    )
     unit = _unit(sketch, ones) * (endless & (data.duration is None))
     origin = reward_origin(data).astype(sketch.dtype) * unit.any()
-    return Survey(whitener, origin, Traits(one_hot, endless, unit))
+    root = sketch / jnp.sqrt(2 * positive_or_one(total))
+    return Outline(root, total, origin, Traits(one_hot, endless, unit))
 
 
 def reward_origin(data: Transitions) -> Array:
@@ -96,8 +82,9 @@ def _sketched(
         verdict = loops.cond(maybe, one_hot, lambda *_: no, rows.obs, rows.next_obs)
     sketch = partial(whitening.sketch, n=rows.obs.shape[1])
 
-    def sketch_all(here: Array, there: Array, signs: list[Array]) -> list[list[Array]]:
-        return [[sketch(here), sketch(there)], [sketch(x[None]) for x in signs]]
+    def sketch_all(first: Array, second: Array, *sides: Array) -> list[list[Array]]:
+        return [[sketch(x) for x in sides], [sketch(first[None]), sketch(second[None])]]
 
-    sketches = isolated(sketch_all, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T, signs)
+    # The signs come first, since the fence would keep a side from fusing with its features.
+    sketches = isolated(sketch_all, *signs, signs[0] * rows.obs.T, signs[1] * rows.next_obs.T)
     return sketches, 1 - verdict.astype(weight.dtype)

@@ -71,7 +71,7 @@ def _tile_size(group_rows: float) -> int:
     A whole number of tiles just holds a group of average size, so equal groups waste little.
     """
     room = group_rows + 3 * math.sqrt(group_rows)
-    count = max(math.ceil(room / 4096), min(math.ceil(room / 256), 4))
+    count = max(math.ceil(room / 4096), min(math.ceil(room / 1024), 4))
     return 16 * math.ceil(room / count / 16)
 
 

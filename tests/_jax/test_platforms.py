@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxlsrl as lsrl
+from jaxlsrl._jax.platforms import sort_by_group
 from tests.problems import RAW, dense_data, stack
 
 
@@ -65,6 +66,17 @@ def tile_counts(rows):
 def test_the_tiles_of_a_fit_lowered_for_cuda_grow_with_the_rows():
     counts = tile_counts(4_000_000)
     assert counts == tile_counts(1_000_000) and 1 < max(counts) <= 12
+
+
+def test_a_sort_into_many_groups_is_compiled_to_native_loops():
+    group = np.random.default_rng(0).integers(700, size=5000, dtype=np.int32)
+    program = jax.jit(lambda x: sort_by_group(x, x != 3, 700)).lower(group).compile()
+    order, members = program(group)
+    np.testing.assert_array_equal(members, np.bincount(group[group != 3], minlength=700))
+    expected = np.argsort(group, kind="stable")
+    np.testing.assert_array_equal(order[: members.sum()], expected[group[expected] != 3])
+    text = program.as_text()  # any other loop is interpreted, at 15 times the cost
+    assert text.count(" while(") == text.count('xla_cpu_small_call="true"') > 0
 
 
 def test_each_device_fits_only_its_share():

@@ -52,6 +52,19 @@ def test_forgetting_weights_earlier_batches_down(data):
     assert relative_error(q_values(stream.moments, data), q_values(expected, data)) < 1e-3
 
 
+def test_traced_batches_of_one_size_share_an_update(data):
+    def streamed(batches):
+        return lsrl.summarize_stream(batches, FEATURES, forgetting=0.5).moments
+
+    batches = [rows_of(data, slice(start, start + 500)) for start in range(0, 2000, 500)]
+    batches[2] = batches[2].unchecked(obs=batches[2].obs * np.nan, weight=np.zeros(500, "f4"))
+    weight = np.pad(np.repeat([0.125, 0.25, 0, 1], 500), (0, 10_000))
+    expected = q_values(lsrl.summarize(data.replace(weight=weight), FEATURES), data)
+    traced = jax.jit(streamed).trace(batches)
+    assert relative_error(q_values(traced.lower().compile()(batches), data), expected) < 1e-3
+    assert [step.primitive.name for step in traced.jaxpr.eqns].count("scan") == 1
+
+
 def test_small_batches_still_count_after_very_many_rows(data):
     batch = rows_of(data, slice(3))
     stream = lsrl.stream(batch, FEATURES).update(data.replace(weight=np.full(12_000, 2.0**15)))
