@@ -17,7 +17,7 @@ _MAX_RESTARTS = 2000
 _LARGEST_BASIS = 100_000_000  # numbers
 _PATIENCE = 3  # restarts without progress, after which rounding is all that is left
 _DENSE_RESTART = 48
-_LEAST_GAIN = 30  # of a restart, below which LU is the quicker way on
+_LEAST_PACE, _LEAST_GAIN = 0.92, 30  # of a step and of a restart; short of them, LU is quicker
 
 
 def solve_iteratively(
@@ -102,6 +102,7 @@ def refined(matrix: Array, rhs: Array, precondition: Operator, guess: Array) -> 
             direction / positive_or_one(length),
             jnp.maximum(0.1 / excess, 4 * eps),
             _DENSE_RESTART,
+            _LEAST_PACE,
         )
         return (*assess(x + length * step), excess)
 
@@ -118,9 +119,10 @@ def refined(matrix: Array, rhs: Array, precondition: Operator, guess: Array) -> 
     return x, excess <= 1
 
 
-def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int) -> Array:
+def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int, pace: float = 1.0) -> Array:
     """Up to `most` steps on a unit `rhs`. JAX's own GMRES does not run under `shard_map`.
 
+    It gives up if its residual falls well behind a factor of `pace` for each step.
     The rows of V are the Krylov basis, and Q holds the rotations that make its matrix triangular.
     """
 
@@ -140,7 +142,8 @@ def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int) -> Array:
 
     def unfinished(carry: tuple[Array, Array, Array, Array]) -> Array:
         k, _, Q, _ = carry
-        return (k < most) & (jnp.abs(Q[k, 0]) > tolerance) | (k == 0)
+        residual = jnp.abs(Q[k, 0])
+        return (k < most) & (residual > tolerance) & (residual < 2.5 * pace**k) | (k == 0)
 
     identity = jnp.eye(most + 1, dtype=rhs.dtype)
     start = (

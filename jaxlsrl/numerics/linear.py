@@ -17,7 +17,7 @@ from jaxlsrl.numerics.precision import positive_or_one, power_of_two
 # Dense systems past this many unknowns are refused: a fit holds several matrices of this order,
 # each 400 MB in float32, and solves one in every iteration.
 MAX_DENSE_UNKNOWNS = 10_000
-_LARGEST_QUICK_LU = 200
+_LARGEST_QUICK_LU = {4: 250, 8: 560}  # by the bytes of a number: more digits take GMRES more steps
 
 
 def solve(matrix: Array, rhs: Array, method: Callable[[Array, Array], Array] = lu_solve) -> Array:
@@ -128,7 +128,7 @@ class DiscountedSystem:
         return self.matrix @ x - self.rhs
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
-        if len(rhs) <= _LARGEST_QUICK_LU:
+        if len(rhs) <= _LARGEST_QUICK_LU[rhs.dtype.itemsize]:
             return DenseSystem(self.matrix, rhs, self.H.diagonal).solve(rhs)
         H, guess = lax.stop_gradient((self.H, jnp.zeros_like(rhs) if guess is None else guess))
         return solve(self.matrix, rhs, partial(_by_gmres_or_lu, H, guess))

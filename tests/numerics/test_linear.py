@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from jaxlsrl.numerics import krylov
 from jaxlsrl.numerics.linear import BlockDiagonal, DiscountedSystem
 
-ORDER = 210
+ORDER, SIZE = 570, 190
 
 
 @jax.jit
@@ -19,7 +19,7 @@ def solved(blocks, matrix, rhs, guess):
 def mixing(dtype):
     """Blocks H of very different sizes, and H (I − γ P) for transitions P that mix quickly."""
     rng = np.random.default_rng(0)
-    roots = rng.normal(size=(3, 70, 140)) * np.array([1e-4, 1, 1e3])[:, None, None]
+    roots = rng.normal(size=(3, SIZE, 2 * SIZE)) * np.array([1e-4, 1, 1e3])[:, None, None]
     blocks, P = roots @ roots.swapaxes(1, 2), rng.dirichlet(np.full(ORDER, 0.1), ORDER)
     H = block_diag(*blocks)
     arrays = blocks, H @ (np.eye(ORDER) - 0.95 * P), H @ rng.normal(size=ORDER)
@@ -39,8 +39,8 @@ def test_the_solution_does_not_depend_on_the_guess(x64, dtype, tolerance):
 
 
 def test_the_far_end_of_a_chain_gets_its_tiny_value():
-    """GMRES needs a step for each state here, and the values span nine orders of magnitude."""
-    blocks, rhs = np.tile(np.eye(70), (3, 1, 1)), np.eye(ORDER)[0]
+    """GMRES needs a step for each state here, and the values span 26 orders of magnitude."""
+    blocks, rhs = np.tile(np.eye(SIZE), (3, 1, 1)), np.eye(ORDER)[0]
     x = solved(*map(np.float32, (blocks, np.eye(ORDER) - 0.9 * np.eye(ORDER, k=-1), rhs, 0 * rhs)))
     np.testing.assert_allclose(x, 0.9 ** np.arange(ORDER), rtol=1e-4)
 
