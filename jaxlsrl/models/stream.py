@@ -31,11 +31,13 @@ from jaxlsrl.data.joining import recode
 from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features.base import FeatureMap, as_feature_map
 from jaxlsrl.models import moments as algebra
+from jaxlsrl.models.feature_rows import FeatureRows
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.outline import Frame, Outline
 from jaxlsrl.models.partition import Partition
 from jaxlsrl.models.reservoir import Reservoir, empty_reservoir, merge_reservoirs, reservoir_of
 from jaxlsrl.models.summary import summary_in, unchecked_summary
+from jaxlsrl.models.survey import survey
 from jaxlsrl.numerics.precision import compensated_add
 
 _DRIFT = 8  # the mean squared stretch between two bases at which a stream changes to the new one
@@ -200,7 +202,8 @@ def _absorb(stream: Stream, data: Transitions, forgetting: Scalar) -> tuple[Stre
         stream.lost.dtype
     )
     old, lost = stream.moments.scaled(factor), stream.lost * factor
-    new = summary_in(partial(_next_frame, old), data, old.features, old.partition)
+    source = FeatureRows.of(data, old.features)
+    new = summary_in(_next_frame(old, survey(source)), source, old.partition)
     old, lost = either(
         (new.whitener != old.whitener).any() | (new.origin != old.origin),
         lambda: (algebra.rebase(old, new.whitener, new.origin), jnp.zeros_like(lost)),

@@ -1,4 +1,4 @@
-"""From rows to `Moments`, in two passes: one finds a whitener, and one multiplies."""
+"""From rows to `Moments`: a survey finds a whitener, and one pass over the rows multiplies."""
 
 import itertools
 import math
@@ -22,17 +22,17 @@ from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.discrete import StateTable
 from jaxlsrl.models import durations
+from jaxlsrl.models.feature_rows import FeatureRows, unchanged
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.outline import Frame, Outline
 from jaxlsrl.models.partition import Partition
+from jaxlsrl.models.sampled_survey import surveyed
 from jaxlsrl.models.survey import survey
 from jaxlsrl.numerics import tiles, whitening
 from jaxlsrl.numerics.grouped import Factors, grouped_product
 from jaxlsrl.numerics.linear import MAX_DENSE_UNKNOWNS
 
 R = TypeVar("R")
-
-_STORED_FEATURES = 2**19
 
 
 def summarize(
@@ -80,7 +80,8 @@ class Log:
 
         Their basis suits the `ridge`.
         """
-        return summary_in(lambda x: x.frame(ridge), self.data, self.features, None, discount)
+        multiply = Partial(_summary, None, discount, ridge)
+        return surveyed(FeatureRows.of(self.data, self.features), multiply)
 
     def raise_cause(self) -> NoReturn:
         row_tools.raise_cause(self.data, self.features)
@@ -91,22 +92,26 @@ def unchecked_summary(
     data: Transitions, features: FeatureMap, partition: Partition | None
 ) -> Moments:
     """`summarize`, with NaN in place of errors."""
-    return summary_in(Outline.frame, data, features, partition)
+    return surveyed(FeatureRows.of(data, features), Partial(_summary, partition, None, None))
+
+
+def _summary(
+    partition: Partition | None,
+    discount: Array | None,
+    ridge: Array | None,
+    source: FeatureRows,
+    outline: Outline,
+) -> Moments:
+    return summary_in(outline.frame(ridge), source, partition, discount)
 
 
 def summary_in(
-    frame_for: Callable[[Outline], Frame],
-    data: Transitions,
-    features: FeatureMap,
-    partition: Partition | None,
-    discount: Array | None = None,
+    frame: Frame, source: FeatureRows, partition: Partition | None, discount: Array | None = None
 ) -> Moments:
-    """The moments in a frame that is chosen from the rows' outline, inside compiled code."""
-    arrays, read = _feature_source(data, features)
-    frame = frame_for(survey(data, features, arrays, read))
-    factors = Partial(_factors, read, frame.whitener.T, frame.whitener.T, frame.origin, discount)
-    timed = data.duration is not None and discount is None
-    return _moments(data, features, frame, factors, arrays, partition, timed)
+    """The moments in a given frame. This is for use inside compiled code."""
+    lower, timed = frame.whitener.T, source.data.duration is not None and discount is None
+    factors = Partial(_factors, source.read, lower, lower, frame.origin, discount)
+    return _moments(source.data, source.features, frame, factors, source.arrays, partition, timed)
 
 
 def summary_and_rows(
@@ -116,42 +121,22 @@ def summary_and_rows(
 
     This is for use inside compiled code. Without `keep_next`, y is used tile by tile, not stored.
     """
-    arrays, read = _feature_source(log.data, log.features)
-    frame = survey(log.data, log.features, arrays, read).frame(ridge)
-    rows = tiles.map_rows(
-        Partial(_read_whitened, read, frame.whitener.T), arrays, len(frame.whitener)
-    )
+    source = FeatureRows.of(log.data, log.features)
+    frame, read = survey(source).frame(ridge), source.read
+    arrays: object = source.arrays
+    rows = tiles.map_rows(Partial(_read_whitened, read, frame.whitener.T), arrays, source.size)
     if keep_next:
-        arrays, read, for_y = rows, Partial(_unchanged), None
+        arrays, read, for_y = rows, Partial(unchanged), None
     else:  # XLA drops the halves of `rows` and of `arrays` that go unused
         arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), frame.whitener.T
     factors = Partial(_factors, read, None, for_y, frame.origin, discount)
-    return _moments(log.data, log.features, frame, factors, arrays), rows
-
-
-def _feature_source(data: Transitions, features: FeatureMap) -> tuple[object, Callable[..., Rows]]:
-    """Row-aligned arrays, and the function that turns any tile of them into rows of features.
-
-    A small log's features are computed once; a large log's on every pass, to save memory.
-    """
-    read = Partial(_read, features, row_tools.filler(data))
-    if len(data) * dense_size(data, features) > _STORED_FEATURES:
-        return data, read
-    return read(data), Partial(_unchanged)
-
-
-def _read(features: FeatureMap, stand_in: Array, data: Transitions) -> Rows:
-    return row_tools.featurize(row_tools.clean(data, stand_in), features)
+    return _moments(source.data, source.features, frame, factors, arrays), rows
 
 
 def _read_whitened(read: Callable[[R], Rows], lower: Array, tile: R) -> Rows:
     rows = read(tile)
     x, y = (whitening.apply(lower, phi) for phi in (rows.obs, rows.next_obs))
     return rows._replace(obs=x, next_obs=y)
-
-
-def _unchanged(rows: Rows) -> Rows:
-    return rows
 
 
 def _with_obs(read: Callable[[R], Rows], tile: tuple[R, Array]) -> Rows:
@@ -200,19 +185,6 @@ def _require_room(entries: int) -> None:
             f"The partition or the durations need {entries:,} sums; the limit is "
             f"{MAX_DENSE_UNKNOWNS**2:,}. Use fewer components or features, or lsrl.fit."
         )
-
-
-def dense_size(data: Transitions, features: FeatureMap) -> int:
-    """The number of features, unless their dense matrices would be too large."""
-    n = int(base.output_of(features, data.obs).size)
-    if (unknowns := n * data.num_actions) > MAX_DENSE_UNKNOWNS:
-        raise ValueError(
-            f"{n:,} features and {data.num_actions} actions need a dense {unknowns:,} x "
-            f"{unknowns:,} matrix ({4e-9 * unknowns**2:.1f} GB in float32); the limit is "
-            f"{MAX_DENSE_UNKNOWNS:,}. Use fewer features, or method='lspi' with sparse ones, such "
-            "as lsrl.features.tabular or lsrl.features.tiles."
-        )
-    return n
 
 
 def _factors(

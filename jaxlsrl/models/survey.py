@@ -13,31 +13,33 @@ from jaxlsrl._jax import loops
 from jaxlsrl._jax.platforms import isolated
 from jaxlsrl.data.rows import Rows
 from jaxlsrl.data.transitions import Transitions
-from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.features.combine import may_be_one_hot
+from jaxlsrl.models.feature_rows import FeatureRows
 from jaxlsrl.models.outline import Outline, Traits
 from jaxlsrl.numerics import tiles, whitening
-from jaxlsrl.numerics.precision import positive_or_one
+from jaxlsrl.numerics.precision import positive_or_one, scramble
 
 R = TypeVar("R")
 
 
-def survey(
-    data: Transitions, features: FeatureMap, arrays: R, read: Callable[[R], Rows]
-) -> Outline:
-    """`read` turns any tile of the row-aligned `arrays` into rows of features."""
-    data, arrays, read = jax.lax.stop_gradient((data, arrays, read))
-    n, real = jax.eval_shape(read, arrays).obs.shape[1], data.weight > 0
-    indexed = (arrays, jnp.arange(len(real), dtype=jnp.int32))
+def survey(source: FeatureRows, every: Array | None = None) -> Outline:
+    """The outline of the rows, as judged from all of them or from about one in `every`."""
+    source = jax.lax.stop_gradient(source)
+    data, n, index = source.data, source.size, jnp.arange(len(source.data), dtype=jnp.int32)
+    visited = real = data.weight > 0
+    if every is not None:  # by a hash, as a log's rows may have a period
+        visited &= (scramble(index) >> 1).astype(jnp.int32) % every == 0
 
-    sketched = Partial(partial(_sketched, may_be_one_hot(features, n)), read)
-    sides, dense_tiles = tiles.sum_rows(sketched, indexed, real, n)
+    sketched = Partial(partial(_sketched, may_be_one_hot(source.features, n)), source.read)
+    sides, dense_tiles = tiles.sum_rows(
+        sketched, (source.arrays, index), visited, n, few=every is not None
+    )
     sketch, ones = map(jnp.vstack, sides)
     total = jnp.where(real, data.weight, 0).sum().astype(sketch.dtype)
     one_hot, endless = dense_tiles == 0, ~(real & data.terminal).any()
     unit = _unit(sketch, ones) * (endless & (data.duration is None))
     origin = reward_origin(data).astype(sketch.dtype) * unit.any()
-    root = sketch / jnp.sqrt(2 * positive_or_one(total))
+    root = sketch / jnp.sqrt(2 * positive_or_one(total) / (1 if every is None else every))
     return Outline(root, total, origin, Traits(one_hot, endless, unit))
 
 

@@ -155,7 +155,9 @@ def sum_rows(
 
     If `few` rows are wanted as a rule, they are first packed together.
     """
-    size = min(_tile_size(width), 512 * max(len(wanted) // 8192, 1)) if few else _tile_size(width)
+    size = _tile_size(width)
+    if few:
+        size = min(size, max(512 * max(len(wanted) // 8192, 1), sketch_rows(width)))
     if len(wanted) <= 2 * size:
         return function(rows, jnp.ones_like(wanted))
 

@@ -16,7 +16,8 @@ from jaxlsrl.data.transitions import Transitions
 from jaxlsrl.features import base
 from jaxlsrl.features.base import FeatureMap
 from jaxlsrl.models import ridge as ridges
-from jaxlsrl.models.summary import Log, dense_size, summary_and_rows
+from jaxlsrl.models.feature_rows import dense_size
+from jaxlsrl.models.summary import Log, summary_and_rows
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem, block_diagonal
 from jaxlsrl.planners.core.basis import Whitened
 from jaxlsrl.planners.core.driver import Task

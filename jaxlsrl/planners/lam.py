@@ -23,10 +23,11 @@ from jaxlsrl._jax.pytree import pytree
 from jaxlsrl._jax.types import Numbers, PyTree, Scalar
 from jaxlsrl.checks import as_float, is_concrete, require_in_range, require_keywords
 from jaxlsrl.models import rewards
+from jaxlsrl.models.feature_rows import dense_size
 from jaxlsrl.models.linear_action import Fit, LinearActionModel
 from jaxlsrl.models.moments import Moments
 from jaxlsrl.models.rewards import RewardFunction
-from jaxlsrl.models.summary import Log, dense_size
+from jaxlsrl.models.summary import Log
 from jaxlsrl.models.support import SupportLike, as_support, fitted_on
 from jaxlsrl.numerics.linear import BlockDiagonal, DenseSystem
 from jaxlsrl.planners import grounding

@@ -37,10 +37,11 @@ from jaxlsrl._jax.transforms import jit_problem
 from jaxlsrl._jax.types import Numbers, Scalar
 from jaxlsrl.checks import as_float, in_range, is_concrete, require_in_range, require_keywords
 from jaxlsrl.models import rewards
+from jaxlsrl.models.feature_rows import dense_size
 from jaxlsrl.models.gaussian import joint_gaussian, project
 from jaxlsrl.models.moments import Moments, basis_change, rebase
 from jaxlsrl.models.ridge import ridge_whitener
-from jaxlsrl.models.summary import Log, dense_size
+from jaxlsrl.models.summary import Log
 from jaxlsrl.numerics.linear import solve
 from jaxlsrl.numerics.precision import as_floating, positive_or_one
 from jaxlsrl.numerics.sigma import SigmaPoints, sigma_points
