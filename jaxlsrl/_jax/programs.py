@@ -22,7 +22,7 @@ T = TypeVar("T")
 # A process that keeps some 240 fits' programs runs out of memory maps, and crashes.
 _MOST_PROGRAMS = 96
 
-# JAX 0.10's older code generator compiles a third faster, and only long scatters run more slowly.
+# JAX 0.10's older code generator halves compile times, and only long scatters run more slowly.
 _QUICK_COMPILE, _LONG_SCATTER = {"xla_cpu_use_fusion_emitters": False}, 20_000
 
 with jax.core.eval_context():
