@@ -34,6 +34,18 @@ def by_platform(*args: PyTree, cpu: Callable[..., T], accelerator: Callable[...,
     )
 
 
+@jax.jit
+def matvec(matrix: Array, vector: Array) -> Array:
+    """(..., p, q) matrices times (..., q) vectors, for a loop that does little else.
+
+    A CPU has only one precision, but asked for the highest, JAX 0.12 takes ten times as long.
+    """
+    product = partial(jnp.einsum, "...ij,...j->...i")
+    return by_platform(
+        matrix, vector, cpu=partial(product, precision="default"), accelerator=product
+    )
+
+
 def over_batch(function: Callable[..., T]) -> Callable[[PyTree, Sequence[int | None]], T]:
     """A rule for `loops.with_batching`: one member at a time on a CPU, and many at once elsewhere.
 

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxlsrl._jax import loops
+from jaxlsrl._jax.platforms import matvec
 from jaxlsrl.numerics.precision import positive_or_one
 
 Operator: TypeAlias = Callable[[Array], Array]
@@ -38,8 +39,8 @@ def solve_iteratively(
     restart = min(restart, max(_LARGEST_BASIS // len(rhs), 4))
 
     def solver(precondition: Operator, start: Array | None) -> Callable[[Operator, Array], Array]:
-        return lambda matvec, b: _restarted(
-            lambda x: matvec(x) / diagonal, b / diagonal, precondition, start, restart
+        return lambda times, b: _restarted(
+            lambda x: times(x) / diagonal, b / diagonal, precondition, start, restart
         )
 
     return lax.custom_linear_solve(apply, rhs, solver(refine[0], guess), solver(refine[1], None))
@@ -98,7 +99,7 @@ def refined(matrix: Array, rhs: Array, precondition: Operator, guess: Array) -> 
         x, residual, excess, _ = carry
         length = jnp.linalg.norm(direction := precondition(residual))
         step = _gmres(
-            lambda v: precondition(matrix @ v),
+            lambda v: precondition(matvec(matrix, v)),
             direction / positive_or_one(length),
             jnp.maximum(0.1 / excess, 4 * eps),
             _DENSE_RESTART,
@@ -107,7 +108,7 @@ def refined(matrix: Array, rhs: Array, precondition: Operator, guess: Array) -> 
         return (*assess(x + length * step), excess)
 
     def assess(x: Array) -> tuple[Array, Array, Array]:
-        residual = rhs - matrix @ x
+        residual = rhs - matvec(matrix, x)
         rounding = 8 * eps * (jnp.abs(matrix * x).sum(axis=1) + jnp.abs(rhs))
         return x, residual, (jnp.abs(residual) / positive_or_one(rounding)).max()
 
@@ -130,7 +131,7 @@ def _gmres(apply: Operator, rhs: Array, tolerance: Array, most: int, pace: float
         k, V, Q, R = carry
         w, column = apply(V[k]), jnp.zeros_like(Q[0])
         for _ in range(2):  # once leaves float32 vectors far from orthogonal
-            overlap = V @ w
+            overlap = matvec(V, w)
             w, column = w - overlap @ V, column + overlap
         length = jnp.linalg.norm(w)
         column = column.at[k + 1].set(length)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxlsrl._jax import loops
 from jaxlsrl._jax.factorizations import lu_solve
-from jaxlsrl._jax.platforms import by_platform
+from jaxlsrl._jax.platforms import by_platform, matvec
 from jaxlsrl._jax.pytree import pytree
 from jaxlsrl.numerics import krylov
 from jaxlsrl.numerics.precision import positive_or_one, power_of_two
@@ -125,7 +125,7 @@ class DiscountedSystem:
     H: BlockDiagonal
 
     def error(self, x: Array) -> Array:
-        return self.matrix @ x - self.rhs
+        return matvec(self.matrix, x) - self.rhs
 
     def solve(self, rhs: Array, guess: Array | None = None) -> Array:
         if len(rhs) <= _LARGEST_QUICK_LU[rhs.dtype.itemsize]:
@@ -164,4 +164,4 @@ class BlockSystem:
 
 
 def _blockwise(blocks: Array, x: Array) -> Array:
-    return jnp.einsum("bij,bj->bi", blocks, x.reshape(len(blocks), -1)).ravel()
+    return matvec(blocks, x.reshape(len(blocks), -1)).ravel()
