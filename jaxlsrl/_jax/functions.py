@@ -86,8 +86,7 @@ def _fits(x: Array, like: jax.ShapeDtypeStruct) -> bool:
 
 
 def _replay(jaxpr: Jaxpr, values: Sequence[Array]) -> list[Array]:
-    count = len(jaxpr.constvars)
-    results = jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+    results = jax.core.eval_jaxpr(jaxpr, (), *values)
     return [x if isinstance(x, Array) else jnp.asarray(x) for x in results]  # some are literals
 
 
@@ -133,7 +132,11 @@ def freeze(function: Callable[..., T], *like: PyTree) -> Frozen[T]:
         zeros = jax.tree.map(lambda x: jnp.zeros(np.shape(x), jnp.result_type(x)), like)
         traced = jax.make_jaxpr(call)(*_varying((unread.numbers, zeros), axes))
     inputs, outputs = jax.tree.structure((unread.numbers, like)), jax.tree.structure(outputs)
-    version = _Version(_digest(traced.jaxpr), inputs, outputs, axes, traced.jaxpr)
+    # The constants must not be kept: while JAX's float32 copy of an array lives, JAX reuses it.
+    jaxpr = traced.jaxpr.replace(
+        constvars=[], invars=[*traced.jaxpr.constvars, *traced.jaxpr.invars]
+    )
+    version = _Version(_digest(jaxpr), inputs, outputs, axes, jaxpr)
     # NumPy arrays are copied, since they can change in place.
     captured = tuple(x if isinstance(x, Array) else jnp.asarray(np.array(x)) for x in traced.consts)
     return dataclasses.replace(unread, captured=captured, version=version)
@@ -175,5 +178,5 @@ def _digest(jaxpr: Jaxpr) -> bytes:
 
 
 def _types(jaxpr: Jaxpr) -> list[jax.ShapeDtypeStruct]:
-    avals = [cast(jax.core.ShapedArray, x.aval) for x in (*jaxpr.constvars, *jaxpr.invars)]
+    avals = [cast(jax.core.ShapedArray, x.aval) for x in jaxpr.invars]
     return [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in avals]
