@@ -178,13 +178,13 @@ def swapped(pivots: Array, size: int) -> Array:
     On a CPU this is one native loop, which JAX's own conversion of LU's pivots is not.
     """
 
-    def pair(order: Array, i: Array) -> tuple[Array, Array, Array]:
+    def with_pair(order: Array, i: Array) -> tuple[Array, Array, Array]:
+        """Each swap's entries are read a turn early, so that `order` is never copied."""
         return order, _get(order, i), _get(order, _get(pivots, i))
 
     def swap(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         order, here, there = carry
-        return pair(_put(_put(order, there, i), here, _get(pivots, i)), i + 1)
+        return with_pair(_put(_put(order, there, i), here, _get(pivots, i)), i + 1)
 
-    return loops.fori_loop(
-        len(pivots), swap, pair(jnp.arange(size, dtype=jnp.int32), jnp.int32(0))
-    )[0]
+    start = with_pair(jnp.arange(size, dtype=jnp.int32), jnp.int32(0))
+    return loops.fori_loop(len(pivots), swap, start)[0]
