@@ -111,7 +111,7 @@ def summary_in(
     """The moments in a given frame. This is for use inside compiled code."""
     lower, timed = frame.whitener.T, source.data.duration is not None and discount is None
     factors = Partial(_factors, source.read, lower, lower, frame.origin, discount)
-    return _moments(source.data, source.features, frame, factors, source.arrays, partition, timed)
+    return _moments(source, frame, factors, source.arrays, partition, timed)
 
 
 def summary_and_rows(
@@ -130,7 +130,7 @@ def summary_and_rows(
     else:  # XLA drops the halves of `rows` and of `arrays` that go unused
         arrays, read, for_y = (arrays, rows.obs), Partial(_with_obs, read), frame.whitener.T
     factors = Partial(_factors, read, None, for_y, frame.origin, discount)
-    return _moments(source.data, source.features, frame, factors, arrays), rows
+    return _moments(source, frame, factors, arrays), rows
 
 
 def _read_whitened(read: Callable[[R], Rows], lower: Array, tile: R) -> Rows:
@@ -144,14 +144,14 @@ def _with_obs(read: Callable[[R], Rows], tile: tuple[R, Array]) -> Rows:
 
 
 def _moments(
-    data: Transitions,
-    features: FeatureMap,
+    source: FeatureRows,
     frame: Frame,
     factors: Factors[tuple[R, Array | None]],
     arrays: R,
     partition: Partition | None = None,
     timed: bool = False,
 ) -> Moments:
+    data, features = source.data, source.features
     space, group, shape = data.space, data.action, [data.num_actions]
     if partition is not None:
         group, shape = partition.assign(data) * data.num_actions + group, [partition.size, *shape]

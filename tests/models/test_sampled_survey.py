@@ -53,8 +53,7 @@ def test_rows_outside_the_sample_count_in_full(change):
     G = (weight * x.T @ x + weight * y.T @ y) / (2 * weight.sum(dtype=float))
     sizes = np.linalg.eigvalsh(G)
     assert sizes.max() < 4 and sizes.min() > 0.05
-    np.testing.assert_allclose(
-        moments.pooled(), G, atol=1e-3
-    )  # a whitener magnifies rounding by 1e4
+    # A whitener magnifies rounding by up to 1e4.
+    np.testing.assert_allclose(moments.pooled(), G, atol=1e-3)
     assert not moments.one_hot
     assert moments.traits.unit.any() == (change not in (broken_constant, nearly_a_table))
